@@ -1,0 +1,1 @@
+"""Causal, real-time point tracking from RGB and event cameras."""

@@ -1,0 +1,1 @@
+"""Recordings, rig files, query tables and track files."""

@@ -1,0 +1,1 @@
+"""From messages in order of arrival to measurements on one clock."""
