@@ -1,0 +1,185 @@
+"""A bag as a source of cameras and messages."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io import ros_messages
+from mer_tracker_ros.io.arrival import ArrivalClock
+from mer_tracker_ros.io.bag_cameras import Stream, describe_camera, group_cameras
+from mer_tracker_ros.io.bag_files import BagFiles, Record, bag_parts
+from mer_tracker_ros.io.rig_file import CameraEntry
+from mer_tracker_ros.io.ros_images import DamagedImageError, decode_depth, decode_frame, image_encoding
+from mer_tracker_ros.io.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE
+from mer_tracker_ros.io.source import Span
+from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Message, Transform
+from mer_tracker_ros.rig import Camera, Rig
+
+logger = logging.getLogger(__name__)
+
+_TF_SAMPLE_NS = 2 * NS_PER_S  # long enough to hear every broadcaster of 1 Hz or more
+_TF_LEAD_NS = NS_PER_S  # transforms from before the span let its first poses be interpolated
+_MAX_STATIC_MESSAGES = 1000
+_MAX_DAMAGED_AT_START = 10
+_MAX_STAMP_LEAD_NS = NS_PER_S // 2
+
+
+class BagSource:
+    def __init__(self, path: Path, entries: dict[str, CameraEntry], span: Span) -> None:
+        self._parts, self._span = bag_parts(path), span
+        with closing(BagFiles(self._parts)) as bag:
+            self._record_extent_ns = bag.first_record_ns, bag.last_record_ns
+            start_ns, _ = span.within(*self._record_extent_ns)
+            kinds = (IMAGE, COMPRESSED_IMAGE, EVENT_PACKET)
+            self._firsts = bag.first_records([topic for topic, kind in bag.types.items() if kind in kinds])
+            streams = {topic: _stream(bag, first, entries) for topic, first in self._firsts.items()}
+            cameras = group_cameras(streams, bag.types, entries)
+            if not cameras:
+                topics = ", ".join(f"{topic} ({kind})" for topic, kind in sorted(bag.types.items()))
+                raise InputError(
+                    f"{path} has no Image, CompressedImage or EventPacket; it has {topics or 'no messages'}"
+                )
+            info_topics = {camera.camera_info_topic for camera in cameras if camera.camera_info_topic}
+            infos = bag.first_records(info_topics, start_ns)
+            infos |= bag.first_records(info_topics - set(infos))
+            self.cameras = [describe_camera(camera, cameras, infos) for camera in cameras]
+            self._by_name = {camera.name: camera for camera in cameras}
+            tf_topics = [topic for topic, kind in bag.types.items() if kind == TF_MESSAGE]
+            self._moving_topics = [topic for topic in tf_topics if topic.rpartition("/")[2] == "tf"]
+            static_topics = [topic for topic in tf_topics if topic.rpartition("/")[2] == "tf_static"]
+            edges = _static_edges(bag, static_topics, start_ns) | _moving_edges(bag, self._moving_topics, start_ns)
+            self.transforms = list(edges.values())
+            _report_left_out(bag.types, streams, [camera.depth for camera in cameras if camera.depth])
+
+    def extent_ns(self, rig: Rig) -> tuple[int, int]:
+        clock, stamps_ns = ArrivalClock(), []
+        for topic, (_, kind) in self._routes(rig).items():
+            _, record_ns, message = self._firsts[topic]
+            if kind != "depth":
+                stamps_ns.append(ros_messages.stamp_ns(message))
+                clock.observe(record_ns, stamps_ns[-1], kind == "events")
+        first_ns, last_ns = (record_ns - (clock.offset_ns or 0) for record_ns in self._record_extent_ns)
+        # The first frame was taken a little before it was recorded.
+        return min([first_ns, *(t_ns for t_ns in stamps_ns if t_ns > first_ns - _MAX_STAMP_LEAD_NS)]), last_ns
+
+    def messages(self, rig: Rig, colour: bool) -> Iterator[Message]:
+        routes, clock = self._routes(rig), ArrivalClock()
+        first_ns, last_ns = self.extent_ns(rig)
+        last_record_ns = self._record_extent_ns[1]
+        start_ns, stop_ns = self._span.within(first_ns - last_ns + last_record_ns, last_record_ns)
+        tf_topics = self._moving_topics if any(camera.world_from_camera is None for camera in rig.cameras) else []
+        damaged_topics: set[str] = set()
+        with closing(BagFiles(self._parts)) as bag:
+            # Until a camera has spoken, the record clock cannot be related to the stamps.
+            waiting = list(bag.records(tf_topics, max(start_ns - _TF_LEAD_NS, 0), max(start_ns, 0)))
+            for record in bag.records([*routes, *tf_topics], max(start_ns, 0), stop_ns + 1):
+                if record.topic in routes:
+                    camera, kind = routes[record.topic]
+                    if kind != "depth" or clock.offset_ns is None:
+                        clock.observe(record.record_ns, ros_messages.stamp_ns(record.message), kind == "events")
+                else:
+                    waiting.append(record)
+                if waiting and clock.offset_ns is not None:
+                    for _, record_ns, message in waiting:
+                        for edge in ros_messages.transforms(message, static=False):
+                            yield replace(edge, arrival_ns=clock.arrival_ns(record_ns))
+                    waiting.clear()
+                if record.topic not in routes:
+                    continue
+                try:
+                    yield _camera_message(record, camera, kind, colour, clock.arrival_ns(record.record_ns))
+                except DamagedImageError as error:
+                    if record.topic not in damaged_topics:
+                        logger.warning(f"{record.topic}: skipping images that do not decode ({error})")
+                    damaged_topics.add(record.topic)
+                except InputError as error:
+                    raise InputError(f"{record.topic}: {error}") from None
+
+    def _routes(self, rig: Rig) -> dict[str, tuple[Camera, str]]:
+        routes = {}
+        for camera in rig.cameras:
+            topics = self._by_name[camera.name]
+            streams = {"frames": topics.frames, "events": topics.events}
+            for kind, stream in (streams | {"depth": topics.depth if camera.has_depth else None}).items():
+                if stream and stream.topic in routes:
+                    raise InputError(f"the rig file uses {stream.topic} twice")
+                if stream:
+                    routes[stream.topic] = camera, kind
+        return routes
+
+
+def _camera_message(record: Record, camera: Camera, kind: str, colour: bool, arrival_ns: int) -> Message:
+    message = record.message
+    if kind == "events":
+        return ros_messages.event_packet(message, camera.name, arrival_ns)
+    if kind == "depth":
+        return Depth(camera.name, ros_messages.stamp_ns(message), decode_depth(message), arrival_ns)
+    return Frame(camera.name, ros_messages.stamp_ns(message), decode_frame(message, colour), arrival_ns)
+
+
+def _stream(bag: BagFiles, first: Record, entries: dict[str, CameraEntry]) -> Stream:
+    topic, _, message = first
+    frame_id = ros_messages.frame_name(message.header.frame_id)
+    if bag.types[topic] == EVENT_PACKET:
+        return Stream(topic, "events_topic", frame_id, (message.width, message.height))
+    encoding = image_encoding(message)
+    is_depth = topic.endswith("/compressedDepth") or encoding == "32fc1"
+    is_depth |= encoding in ("16uc1", "mono16") and "depth" in topic.lower()
+    for entry in entries.values():
+        if topic.removesuffix("/compressed") in (entry.depth_topic, entry.frames_topic) or topic == entry.depth_topic:
+            is_depth = entry.depth_topic in (topic, topic.removesuffix("/compressed"))
+    key, decode = ("depth_topic", decode_depth) if is_depth else ("frames_topic", decode_frame)
+
+    def first_messages() -> Iterator[Record]:
+        yield first
+        yield from islice(bag.records([topic]), 1, _MAX_DAMAGED_AT_START)
+
+    for record in first_messages():
+        try:
+            height, width = decode(record.message).shape
+            return Stream(topic, key, frame_id, (width, height))
+        except InputError as error:
+            why_unusable = str(error)
+    return Stream(topic, key, frame_id, (0, 0), why_unusable)
+
+
+def _static_edges(bag: BagFiles, topics: list[str], start_ns: int) -> dict[str, Transform]:
+    """By child: the value at the start of the span, or the first one after it."""
+    edges: dict[str, Transform] = {}
+    changed: set[str] = set()
+    for _, record_ns, message in islice(bag.records(topics), _MAX_STATIC_MESSAGES):
+        for edge in ros_messages.transforms(message, static=True):
+            if record_ns <= start_ns or edge.child not in edges:
+                edges[edge.child] = edge
+            elif abs(edge.parent_from_child - edges[edge.child].parent_from_child).max() > 1e-6:
+                changed.add(edge.child)
+    if changed:
+        logger.warning(f"the static transform of {', '.join(sorted(changed))} changes; its value at the start is used")
+    return edges
+
+
+def _moving_edges(bag: BagFiles, topics: list[str], start_ns: int) -> dict[str, Transform]:
+    edges: dict[str, Transform] = {}
+    stop_ns = None
+    for _, record_ns, message in bag.records(topics, max(start_ns - _TF_LEAD_NS, 0)):
+        stop_ns = stop_ns or max(record_ns, start_ns) + _TF_SAMPLE_NS
+        if record_ns > stop_ns:
+            break
+        if any(ros_messages.frame_name(edge.child_frame_id) not in edges for edge in message.transforms):
+            edges = {edge.child: edge for edge in ros_messages.transforms(message, static=False)} | edges
+    return edges
+
+
+def _report_left_out(types: dict[str, str], streams: dict[str, Stream], used_depth: list[Stream]) -> None:
+    for topic, kind in types.items():
+        if kind.endswith("/EventArray"):
+            logger.warning(f"{topic} is left out: events must be EventPacket, not {kind}")
+    used = {depth.namespace for depth in used_depth}
+    for stream in streams.values():
+        if stream.key == "depth_topic" and stream.namespace not in used:
+            why = stream.why_unusable or "no camera that takes depth has its frame and size"
+            logger.warning(f"{stream.topic} is left out: {why}")

@@ -1,0 +1,101 @@
+"""One way to open any recording."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io.bag import BagSource
+from mer_tracker_ros.io.bag_files import is_bag
+from mer_tracker_ros.io.placement import place_cameras
+from mer_tracker_ros.io.rig_file import RIG_FILE_SUFFIXES, RigFile, read_rig_file
+from mer_tracker_ros.io.source import FoundCamera, Source, Span
+from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Message, Transform
+from mer_tracker_ros.rig import Rig
+
+_MAX_SPAN_S = 1e9
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`start_ns` and `end_ns` bound the chosen span, on the stamps' clock."""
+
+    rig: Rig
+    start_ns: int
+    end_ns: int
+    _source: Source = field(repr=False)
+    _static_transforms: list[Transform] = field(repr=False)
+
+    def messages(self, colour: bool = False) -> Iterator[Message]:
+        """Streams the span in order of arrival, static transforms first. Frames are grey, or BGR with `colour`."""
+        sizes = {camera.name: (camera.height, camera.width) for camera in self.rig.cameras}
+        unsent = self._static_transforms
+        for message in self._source.messages(self.rig, colour):
+            if unsent:
+                yield from (replace(edge, arrival_ns=message.arrival_ns) for edge in unsent)
+                unsent = []
+            if isinstance(message, Frame | Depth):
+                height, width = (message.image if isinstance(message, Frame) else message.depth_m).shape[:2]
+                if (height, width) != sizes[message.camera]:
+                    at_s = (message.t_ns - self.start_ns) / NS_PER_S
+                    raise InputError(f"camera {message.camera} changes size to {width}x{height} after {at_s:.3f} s")
+            yield message
+
+
+def open_recording(
+    path: str | Path,
+    *,
+    rig_file: str | Path | None = None,
+    cameras: Iterable[str] | None = None,
+    use_depth: bool = True,
+    frame: str | None = None,
+    start_s: float = 0.0,
+    duration_s: float | None = None,
+) -> Recording:
+    """Finds the rig, reading little of the recording. `path` may be a rig file that names the recording."""
+    span = _span(start_s, duration_s)
+    path = Path(path)
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.name == "metadata.yaml":
+        path = path.parent
+    if path.suffix.lower() in RIG_FILE_SUFFIXES:
+        if rig_file is not None and not path.samefile(rig_file):
+            raise InputError(f"{path} and {rig_file} are both rig files; give one")
+        rig_file = path
+    settings = RigFile.model_validate({"version": 1}) if rig_file is None else read_rig_file(rig_file)
+    source = _open_source(path, settings, span)
+
+    chosen = _choose(source.cameras, cameras)
+    for camera in chosen:
+        camera.has_depth &= use_depth
+    rig, static_transforms = place_cameras(chosen, source.transforms, frame and frame.strip().lstrip("/"))
+    first_ns, last_ns = source.extent_ns(rig)
+    start_ns, end_ns = span.within(first_ns, last_ns)
+    if start_ns > last_ns:
+        raise InputError(f"the start, {start_s:g} s, is past the end: {path} lasts {(last_ns - first_ns) / 1e9:.3f} s")
+    return Recording(rig, start_ns, end_ns, source, static_transforms)
+
+
+def _span(start_s: float, duration_s: float | None) -> Span:
+    if not 0 <= start_s < _MAX_SPAN_S:
+        raise InputError(f"the start must be 0 or more seconds from the start of the recording, not {start_s:g}")
+    if duration_s is not None and not 0 < duration_s < _MAX_SPAN_S:
+        raise InputError(f"the duration must be a positive number of seconds, not {duration_s:g}")
+    return Span(round(start_s * NS_PER_S), None if duration_s is None else round(duration_s * NS_PER_S))
+
+
+def _open_source(path: Path, settings: RigFile, span: Span) -> Source:
+    if is_bag(path):
+        return BagSource(path, settings.cameras, span)
+    raise InputError(f"{path} is not a bag")
+
+
+def _choose(found: list[FoundCamera], names: Iterable[str] | None) -> list[FoundCamera]:
+    if names is None:
+        return found
+    wanted = {name.strip().strip("/") for name in (names.split(",") if isinstance(names, str) else names)} - {""}
+    known = [camera.name for camera in found]
+    if unknown := sorted(wanted - set(known)):
+        raise InputError(f"there is no camera {unknown[0]!r}; the cameras are {', '.join(known)}")
+    return [camera for camera in found if camera.name in wanted]

@@ -1,0 +1,178 @@
+"""The YAML file that supplies or overrides a recording's calibration, topics and files."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.geometry.lens import Lens
+from mer_tracker_ros.io.poses import pose_from_matrix, pose_from_quaternion
+from mer_tracker_ros.rig import MAX_CAMERAS
+
+RIG_FILE_SUFFIXES = (".yaml", ".yml")
+_MAX_BYTES = 1_000_000
+
+
+def _beside_rig_file(path: Path, info: ValidationInfo) -> Path:
+    path = (info.context or {}).get("folder", Path()) / Path(str(path).replace("\\", "/")).expanduser()
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    return path
+
+
+def _topic(value: Any) -> Any:
+    if isinstance(value, str):
+        return False if value.strip().lower() in ("false", "no", "off") else "/" + value.strip().strip("/")
+    raise ValueError("must be a topic, or false for none")
+
+
+_Path = Annotated[Path, AfterValidator(_beside_rig_file)]
+_Topic = Annotated[str | Literal[False], BeforeValidator(_topic)]
+_Number = Annotated[
+    float, BeforeValidator(lambda value: value.replace("\N{MINUS SIGN}", "-") if isinstance(value, str) else value)
+]
+_Three = tuple[_Number, _Number, _Number]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, section: Any) -> Any:
+        if not isinstance(section, dict):
+            raise ValueError(f"must hold keys and values ({', '.join(cls.model_fields)})")
+        by_key = {}
+        for written, value in section.items():
+            key = re.sub(r"[\s-]+", "_", written.strip().lower())
+            if key not in cls.model_fields:
+                near = difflib.get_close_matches(key, cls.model_fields, n=1)
+                hint = f"did you mean {near[0]}?" if near else f"the keys are {', '.join(cls.model_fields)}"
+                raise ValueError(f"unknown key {written!r}; {hint}")
+            if key in by_key:
+                raise ValueError(f"{key} is given twice")
+            if value == "":
+                raise ValueError(f"{key} is empty")
+            by_key[key] = value
+        return by_key
+
+
+class LensEntry(_Section):
+    fx: _Number
+    fy: _Number
+    cx: _Number
+    cy: _Number
+    model: Annotated[str, AfterValidator(str.lower)] = "plumb_bob"
+    distortion: tuple[_Number, ...] = ()
+
+    def lens(self) -> Lens:
+        return Lens(self.fx, self.fy, self.cx, self.cy, self.model, self.distortion)
+
+    @model_validator(mode="after")
+    def _is_valid(self) -> "LensEntry":
+        self.lens()
+        # In a [list], 0,25 reads as the two terms 0 and 25.
+        if len(self.distortion) not in (0, 4, 5, 8):
+            raise ValueError(f"distortion has {len(self.distortion)} terms, not 4, 5 or 8 (use decimal points)")
+        return self
+
+
+class PoseEntry(_Section):
+    """Where the camera's optical frame is in `parent`."""
+
+    parent: str | None = None
+    translation: _Three
+    quaternion_xyzw: tuple[_Number, _Number, _Number, _Number] | None = None
+    rotation: tuple[_Three, _Three, _Three] | None = None
+
+    def parent_from_camera(self) -> np.ndarray:
+        if self.quaternion_xyzw is not None and self.rotation is None:
+            return pose_from_quaternion(self.translation, self.quaternion_xyzw)
+        if self.rotation is not None and self.quaternion_xyzw is None:
+            return pose_from_matrix(self.translation, self.rotation)
+        raise ValueError("give either quaternion_xyzw or rotation")
+
+    @model_validator(mode="after")
+    def _is_valid(self) -> "PoseEntry":
+        self.parent_from_camera()
+        return self
+
+
+class CameraEntry(_Section):
+    lens: LensEntry | None = None
+    pose: PoseEntry | None = None
+    frame_id: str | None = None
+    frames_topic: _Topic | None = None
+    events_topic: _Topic | None = None
+    depth_topic: _Topic | None = None
+    camera_info_topic: _Topic | None = None
+    rectified: bool | None = None
+    video: _Path | None = None
+    timestamps: _Path | None = None
+    cam_id: int | None = None
+
+    def number(self, name: str) -> int | None:
+        """What Caliscope's files call this camera: by default the number that ends its name."""
+        digits = re.search(r"\d+$", name)
+        return int(digits[0]) if self.cam_id is None and digits else self.cam_id
+
+
+class RigFile(_Section):
+    version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value in ("1", "1.0") else value)]
+    recording: _Path | None = None
+    calibration: _Path | None = None
+    timestamps: _Path | None = None
+    cameras: dict[str, Annotated[CameraEntry, BeforeValidator(lambda entry: entry or {})]] = Field(
+        default={}, max_length=MAX_CAMERAS
+    )
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text for the models to read, so that a camera may be called `no` or `007`."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def read_rig_file(path: str | Path) -> RigFile:
+    path = Path(path)
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is over {_MAX_BYTES} bytes, too large for a rig file")
+    try:
+        return RigFile.model_validate(yaml.load(path.read_bytes(), _TextLoader), context={"folder": path.parent})
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{path} is not YAML text in UTF-8") from None
+    except ValidationError as error:
+        raise InputError(f"{path}: {describe_invalid(error)}") from None
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """The first fault, in one line."""
+    fault = error.errors()[0]
+    problem = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] != "value_error" and isinstance(fault["input"], str | int | float):
+        problem += f", not {fault['input']!r}"
+    key = ".".join(map(str, fault["loc"]))
+    return f"{key}: {problem}" if key else problem

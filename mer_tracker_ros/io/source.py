@@ -1,0 +1,53 @@
+"""What each kind of recording provides. `open_recording` makes a rig of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from mer_tracker_ros.geometry.lens import Lens
+from mer_tracker_ros.messages import Message, Transform
+from mer_tracker_ros.rig import Rig
+
+
+@dataclass(frozen=True)
+class Span:
+    """The part to read, from the start of the recording."""
+
+    start_ns: int = 0
+    duration_ns: int | None = None
+
+    def within(self, first_ns: int, last_ns: int) -> tuple[int, int]:
+        start_ns = first_ns + self.start_ns
+        return start_ns, last_ns if self.duration_ns is None else min(last_ns, start_ns + self.duration_ns)
+
+
+@dataclass
+class FoundCamera:
+    """What is known of a camera so far. Its faults matter only if it is chosen, so they are kept as text."""
+
+    name: str
+    width: int = 0
+    height: int = 0
+    has_frames: bool = False
+    has_events: bool = False
+    has_depth: bool = False
+    lens: Lens | None = None
+    frame_id: str = ""
+    frame_from_camera: np.ndarray | None = None  # [4, 4], where the images' axes are not those of `frame_id`
+    why_no_lens: str = "the recording has no calibration"
+    why_unusable: str | None = None
+
+
+class Source(Protocol):
+    cameras: list[FoundCamera]
+    transforms: list[Transform]  # every static edge, and a sample of each moving one
+
+    def extent_ns(self, rig: Rig) -> tuple[int, int]:
+        """First and last time of the whole recording, on the stamps' clock."""
+        ...
+
+    def messages(self, rig: Rig, colour: bool) -> Iterator[Message]:
+        """The span's messages of these cameras, and moving transforms, in order of arrival."""
+        ...
