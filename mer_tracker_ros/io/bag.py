@@ -1,7 +1,7 @@
 """A bag as a source of cameras and messages."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 _TF_SAMPLE_NS = 2 * NS_PER_S  # long enough to hear every broadcaster of 1 Hz or more
 _TF_LEAD_NS = NS_PER_S  # transforms from before the span let its first poses be interpolated
+_SAMPLE_NS = NS_PER_S // 25
 _MAX_STATIC_MESSAGES = 1000
 _MAX_DAMAGED_AT_START = 10
 _MAX_STAMP_LEAD_NS = NS_PER_S // 2
@@ -30,13 +31,17 @@ _MAX_STAMP_LEAD_NS = NS_PER_S // 2
 
 class BagSource:
     def __init__(self, path: Path, entries: dict[str, CameraEntry], span: Span) -> None:
-        self._parts, self._span = bag_parts(path), span
+        self._parts = bag_parts(path)
         with closing(BagFiles(self._parts)) as bag:
-            self._record_extent_ns = bag.first_record_ns, bag.last_record_ns
-            start_ns, _ = span.within(*self._record_extent_ns)
+            start_ns, stop_ns = self._record_span_ns = span.within(bag.first_record_ns, bag.last_record_ns)
             kinds = (IMAGE, COMPRESSED_IMAGE, EVENT_PACKET)
-            self._firsts = bag.first_records([topic for topic, kind in bag.types.items() if kind in kinds])
-            streams = {topic: _stream(bag, first, entries) for topic, first in self._firsts.items()}
+            firsts = bag.first_records([topic for topic, kind in bag.types.items() if kind in kinds])
+            streams = {topic: _stream(bag, first, entries) for topic, first in firsts.items()}
+            # Delays are sampled at both ends: a recorder often takes its first messages late, in a burst.
+            early = [*firsts.values(), *(bag.records(firsts, start_ns, start_ns + _SAMPLE_NS) if span.start_ns else ())]
+            self._early_stamps = _stamps(early)
+            self._late_stamps = _stamps(bag.records(firsts, max(stop_ns - _SAMPLE_NS, 0), stop_ns + 1))
+            self._is_from_beginning = span.start_ns == 0
             cameras = group_cameras(streams, bag.types, entries)
             if not cameras:
                 topics = ", ".join(f"{topic} ({kind})" for topic, kind in sorted(bag.types.items()))
@@ -55,28 +60,29 @@ class BagSource:
             self.transforms = list(edges.values())
             _report_left_out(bag.types, streams, [camera.depth for camera in cameras if camera.depth])
 
-    def extent_ns(self, rig: Rig) -> tuple[int, int]:
-        clock, stamps_ns = ArrivalClock(), []
-        for topic, (_, kind) in self._routes(rig).items():
-            _, record_ns, message = self._firsts[topic]
-            if kind != "depth":
-                stamps_ns.append(ros_messages.stamp_ns(message))
-                clock.observe(record_ns, stamps_ns[-1], kind == "events")
-        first_ns, last_ns = (record_ns - (clock.offset_ns or 0) for record_ns in self._record_extent_ns)
-        # The first frame was taken a little before it was recorded.
-        return min([first_ns, *(t_ns for t_ns in stamps_ns if t_ns > first_ns - _MAX_STAMP_LEAD_NS)]), last_ns
+    def span_ns(self, rig: Rig) -> tuple[int, int]:
+        kinds = {topic: kind for topic, (_, kind) in self._routes(rig).items() if kind != "depth"}
+        clock, bounds_ns = ArrivalClock(), []
+        for bound_ns, samples in zip(self._record_span_ns, (self._early_stamps, self._late_stamps), strict=True):
+            for topic, record_ns, stamp_ns in samples:
+                if topic in kinds:
+                    clock.observe(record_ns, stamp_ns, kinds[topic] == "events")
+            bounds_ns.append(clock.arrival_ns(bound_ns))
+        start_ns, end_ns = bounds_ns
+        if self._is_from_beginning:  # the first frame was taken a little before it was recorded
+            stamps_ns = [stamp_ns for topic, _, stamp_ns in self._early_stamps if topic in kinds]
+            start_ns = min([start_ns, *(t_ns for t_ns in stamps_ns if t_ns > start_ns - _MAX_STAMP_LEAD_NS)])
+        return start_ns, end_ns
 
     def messages(self, rig: Rig, colour: bool) -> Iterator[Message]:
         routes, clock = self._routes(rig), ArrivalClock()
-        first_ns, last_ns = self.extent_ns(rig)
-        last_record_ns = self._record_extent_ns[1]
-        start_ns, stop_ns = self._span.within(first_ns - last_ns + last_record_ns, last_record_ns)
+        start_ns, stop_ns = self._record_span_ns
         tf_topics = self._moving_topics if any(camera.world_from_camera is None for camera in rig.cameras) else []
         damaged_topics: set[str] = set()
         with closing(BagFiles(self._parts)) as bag:
             # Until a camera has spoken, the record clock cannot be related to the stamps.
-            waiting = list(bag.records(tf_topics, max(start_ns - _TF_LEAD_NS, 0), max(start_ns, 0)))
-            for record in bag.records([*routes, *tf_topics], max(start_ns, 0), stop_ns + 1):
+            waiting = list(bag.records(tf_topics, max(start_ns - _TF_LEAD_NS, 0), start_ns))
+            for record in bag.records([*routes, *tf_topics], start_ns, stop_ns + 1):
                 if record.topic in routes:
                     camera, kind = routes[record.topic]
                     if kind != "depth" or clock.offset_ns is None:
@@ -112,6 +118,10 @@ class BagSource:
         return routes
 
 
+def _stamps(records: Iterable[Record]) -> list[tuple[str, int, int]]:
+    return [(topic, record_ns, ros_messages.stamp_ns(message)) for topic, record_ns, message in records]
+
+
 def _camera_message(record: Record, camera: Camera, kind: str, colour: bool, arrival_ns: int) -> Message:
     message = record.message
     if kind == "events":
@@ -129,9 +139,9 @@ def _stream(bag: BagFiles, first: Record, entries: dict[str, CameraEntry]) -> St
     encoding = image_encoding(message)
     is_depth = topic.endswith("/compressedDepth") or encoding == "32fc1"
     is_depth |= encoding in ("16uc1", "mono16") and "depth" in topic.lower()
-    for entry in entries.values():
-        if topic.removesuffix("/compressed") in (entry.depth_topic, entry.frames_topic) or topic == entry.depth_topic:
-            is_depth = entry.depth_topic in (topic, topic.removesuffix("/compressed"))
+    forms = {topic, topic.removesuffix("/compressed")}
+    is_depth |= any(entry.depth_topic in forms for entry in entries.values())
+    is_depth &= not any(entry.frames_topic in forms for entry in entries.values())
     key, decode = ("depth_topic", decode_depth) if is_depth else ("frames_topic", decode_frame)
 
     def first_messages() -> Iterator[Record]:

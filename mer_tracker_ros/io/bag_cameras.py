@@ -164,6 +164,7 @@ def describe_camera(camera: BagCamera, cameras: list[BagCamera], infos: dict[str
         has_frames=camera.frames is not None,
         has_events=camera.events is not None,
         has_depth=camera.depth is not None,
+        is_rectified=camera.is_rectified,
         frame_id=camera.main.frame_id,
         why_no_lens=f"there is no camera_info topic beside {camera.main.topic}",
         why_unusable=faults[0] if faults else None,

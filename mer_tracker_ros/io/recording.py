@@ -5,11 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io.aedat4 import Aedat4Source
 from mer_tracker_ros.io.bag import BagSource
 from mer_tracker_ros.io.bag_files import is_bag
+from mer_tracker_ros.io.event_dataset import EventDatasetSource, is_event_dataset
+from mer_tracker_ros.io.overrides import apply_rig_file
 from mer_tracker_ros.io.placement import place_cameras
-from mer_tracker_ros.io.rig_file import RIG_FILE_SUFFIXES, RigFile, read_rig_file
+from mer_tracker_ros.io.rig_file import BAG_KEYS, RIG_FILE_SUFFIXES, VIDEO_KEYS, RigFile, read_rig_file
 from mer_tracker_ros.io.source import FoundCamera, Source, Span
+from mer_tracker_ros.io.videos import VideoSource
 from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Message, Transform
 from mer_tracker_ros.rig import Rig
 
@@ -55,26 +59,23 @@ def open_recording(
     """Finds the rig, reading little of the recording. `path` may be a rig file that names the recording."""
     span = _span(start_s, duration_s)
     path = Path(path)
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
     if path.name == "metadata.yaml":
         path = path.parent
-    if path.suffix.lower() in RIG_FILE_SUFFIXES:
+    is_rig_file = path.suffix.lower() in RIG_FILE_SUFFIXES and not path.is_dir()
+    if is_rig_file:
         if rig_file is not None and not path.samefile(rig_file):
             raise InputError(f"{path} and {rig_file} are both rig files; give one")
         rig_file = path
     settings = RigFile.model_validate({"version": 1}) if rig_file is None else read_rig_file(rig_file)
-    source = _open_source(path, settings, span)
+    source = _open_source((settings.recording or path.parent) if is_rig_file else path, settings, span)
+    rig_file_transforms = apply_rig_file(source.cameras, settings)
 
     chosen = _choose(source.cameras, cameras)
     for camera in chosen:
         camera.has_depth &= use_depth
-    rig, static_transforms = place_cameras(chosen, source.transforms, frame and frame.strip().lstrip("/"))
-    first_ns, last_ns = source.extent_ns(rig)
-    start_ns, end_ns = span.within(first_ns, last_ns)
-    if start_ns > last_ns:
-        raise InputError(f"the start, {start_s:g} s, is past the end: {path} lasts {(last_ns - first_ns) / 1e9:.3f} s")
-    return Recording(rig, start_ns, end_ns, source, static_transforms)
+    frame = frame and frame.strip().lstrip("/")
+    rig, static_transforms = place_cameras(chosen, source.transforms + rig_file_transforms, frame)
+    return Recording(rig, *source.span_ns(rig), source, static_transforms)
 
 
 def _span(start_s: float, duration_s: float | None) -> Span:
@@ -86,9 +87,22 @@ def _span(start_s: float, duration_s: float | None) -> Span:
 
 
 def _open_source(path: Path, settings: RigFile, span: Span) -> Source:
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
     if is_bag(path):
+        settings.refuse(VIDEO_KEYS, f"{path} is a bag")
         return BagSource(path, settings.cameras, span)
-    raise InputError(f"{path} is not a bag")
+    settings.refuse(BAG_KEYS, f"{path} is not a bag")
+    if path.is_dir() and any(entry.video for entry in settings.cameras.values()):
+        return VideoSource(path, settings, span)
+    settings.refuse(VIDEO_KEYS, "videos need a video for each camera, and their folder or the rig file as the input")
+    if path.suffix.lower() == ".aedat4":
+        return Aedat4Source(path, span)
+    if is_event_dataset(path):
+        return EventDatasetSource(path, span)
+    raise InputError(
+        f"{path} is not a bag, an .aedat4 file or an Event-Camera Dataset folder; videos are named in a rig file"
+    )
 
 
 def _choose(found: list[FoundCamera], names: Iterable[str] | None) -> list[FoundCamera]:

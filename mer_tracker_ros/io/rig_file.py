@@ -1,6 +1,7 @@
 """The YAML file that supplies or overrides a recording's calibration, topics and files."""
 
 import difflib
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -24,14 +25,17 @@ from mer_tracker_ros.io.poses import pose_from_matrix, pose_from_quaternion
 from mer_tracker_ros.rig import MAX_CAMERAS
 
 RIG_FILE_SUFFIXES = (".yaml", ".yml")
+BAG_KEYS = ("frames_topic", "events_topic", "depth_topic", "camera_info_topic", "rectified")
+VIDEO_KEYS = ("video", "timestamps")
 _MAX_BYTES = 1_000_000
 
 
+def _portable(path: Path) -> Path:
+    return Path(os.path.expanduser(str(path).strip().replace("\\", "/")))
+
+
 def _beside_rig_file(path: Path, info: ValidationInfo) -> Path:
-    path = (info.context or {}).get("folder", Path()) / Path(str(path).replace("\\", "/")).expanduser()
-    if not path.exists():
-        raise ValueError(f"{path} does not exist")
-    return path
+    return (info.context or {}).get("folder", Path()) / path
 
 
 def _topic(value: Any) -> Any:
@@ -40,7 +44,8 @@ def _topic(value: Any) -> Any:
     raise ValueError("must be a topic, or false for none")
 
 
-_Path = Annotated[Path, AfterValidator(_beside_rig_file)]
+_PathInRecording = Annotated[Path, AfterValidator(_portable)]
+_Path = Annotated[_PathInRecording, AfterValidator(_beside_rig_file)]
 _Topic = Annotated[str | Literal[False], BeforeValidator(_topic)]
 _Number = Annotated[
     float, BeforeValidator(lambda value: value.replace("\N{MINUS SIGN}", "-") if isinstance(value, str) else value)
@@ -121,24 +126,36 @@ class CameraEntry(_Section):
     depth_topic: _Topic | None = None
     camera_info_topic: _Topic | None = None
     rectified: bool | None = None
-    video: _Path | None = None
-    timestamps: _Path | None = None
+    video: _PathInRecording | None = None
+    timestamps: _PathInRecording | None = None
     cam_id: int | None = None
-
-    def number(self, name: str) -> int | None:
-        """What Caliscope's files call this camera: by default the number that ends its name."""
-        digits = re.search(r"\d+$", name)
-        return int(digits[0]) if self.cam_id is None and digits else self.cam_id
 
 
 class RigFile(_Section):
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value in ("1", "1.0") else value)]
     recording: _Path | None = None
     calibration: _Path | None = None
-    timestamps: _Path | None = None
+    timestamps: _PathInRecording | None = None
     cameras: dict[str, Annotated[CameraEntry, BeforeValidator(lambda entry: entry or {})]] = Field(
         default={}, max_length=MAX_CAMERAS
     )
+
+    def cam_id(self, name: str) -> int:
+        """What Caliscope's files call a camera: by default the number that ends its name."""
+        ids = {
+            other: int(digits[0]) if entry.cam_id is None and (digits := re.search(r"\d+$", other)) else entry.cam_id
+            for other, entry in self.cameras.items()
+        }
+        cam_id = ids.pop(name)
+        if cam_id is None or cam_id in ids.values():
+            raise InputError(f"the rig file's camera {name} needs a cam_id that no other camera has")
+        return cam_id
+
+    def refuse(self, keys: tuple[str, ...], reason: str) -> None:
+        """A key that would have no effect is a mistake."""
+        for prefix, section in [("", self), *((f"cameras.{name}.", entry) for name, entry in self.cameras.items())]:
+            for key in sorted(section.model_fields_set.intersection(keys)):
+                raise InputError(f"the rig file's {prefix}{key} does not apply: {reason}")
 
 
 class _TextLoader(yaml.BaseLoader):

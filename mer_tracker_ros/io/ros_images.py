@@ -44,10 +44,10 @@ def decode_frame(message: Any, colour: bool = False) -> np.ndarray:
     if not _is_compressed(message):
         if encoding == "32fc1":
             raise InputError("a 32FC1 image can be depth, but not a frame")
-        return _convert(_raw_pixels(message), _ENCODINGS[encoding][0], colour)
+        return convert_pixels(_raw_pixels(message), _ENCODINGS[encoding][0], colour)
     if encoding.startswith("bayer_") and encoding in _ENCODINGS and not message.format.endswith(("bgr8", "bgr16")):
-        return _convert(_imdecode(_bytes(message), cv2.IMREAD_GRAYSCALE), _ENCODINGS[encoding][0], colour)
-    return _imdecode(_bytes(message), cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE)
+        return convert_pixels(decode_image_file(_bytes(message), cv2.IMREAD_GRAYSCALE), _ENCODINGS[encoding][0], colour)
+    return decode_image_file(_bytes(message), cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE)
 
 
 def decode_depth(message: Any) -> np.ndarray:
@@ -57,7 +57,7 @@ def decode_depth(message: Any) -> np.ndarray:
     elif "compressedDepth" in message.format:
         values = _compressed_depth(message)
     else:
-        values = _imdecode(_bytes(message), cv2.IMREAD_UNCHANGED)
+        values = decode_image_file(_bytes(message), cv2.IMREAD_UNCHANGED)
     if values.ndim != 2 or values.dtype not in (np.uint16, np.float32):
         raise InputError(f"depth must be 16UC1 millimetres or 32FC1 metres, not {image_encoding(message)}")
     return _known_metres(np.ascontiguousarray(values), 0.001 if values.dtype == np.uint16 else 1.0)
@@ -77,7 +77,7 @@ def _bytes(message: Any) -> np.ndarray:
     return np.frombuffer(message.data, np.uint8)
 
 
-def _imdecode(data: np.ndarray, flags: int) -> np.ndarray:
+def decode_image_file(data: np.ndarray, flags: int) -> np.ndarray:
     try:
         # Calibration describes the sensor's own rows, whichever way up an EXIF tag says it was held.
         image = cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
@@ -107,7 +107,8 @@ def _raw_pixels(message: Any) -> np.ndarray:
     return pixels.reshape(rows, width, channels) if channels > 1 else pixels
 
 
-def _convert(pixels: np.ndarray, layout: str, colour: bool) -> np.ndarray:
+def convert_pixels(pixels: np.ndarray, layout: str, colour: bool) -> np.ndarray:
+    """uint8 grey or BGR, from 8 or 16 bits in the layout that OpenCV calls `layout`."""
     if pixels.dtype == np.uint16:
         pixels = (pixels >> 8).astype(np.uint8)
     target = "BGR" if colour else "GRAY"
@@ -130,7 +131,7 @@ def _compressed_depth(message: Any) -> np.ndarray:
         raise DamagedImageError("the compressedDepth data is cut short")
     _, quantization_a, quantization_b = _DEPTH_HEADER.unpack_from(data.data)
     payload = data[_DEPTH_HEADER.size :]
-    values = _imdecode(payload, cv2.IMREAD_UNCHANGED) if bytes(payload[:4]) == _PNG_SIGNATURE else _rvl(payload)
+    values = decode_image_file(payload, cv2.IMREAD_UNCHANGED) if bytes(payload[:4]) == _PNG_SIGNATURE else _rvl(payload)
     if image_encoding(message) != "32fc1":
         return values
     with np.errstate(all="ignore"):

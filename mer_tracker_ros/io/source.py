@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.messages import Message, Transform
 from mer_tracker_ros.rig import Rig
@@ -20,6 +21,9 @@ class Span:
 
     def within(self, first_ns: int, last_ns: int) -> tuple[int, int]:
         start_ns = first_ns + self.start_ns
+        if start_ns > last_ns:
+            length_s = (last_ns - first_ns) / 1e9
+            raise InputError(f"the start, {self.start_ns / 1e9:g} s, is past the recording's end at {length_s:.3f} s")
         return start_ns, last_ns if self.duration_ns is None else min(last_ns, start_ns + self.duration_ns)
 
 
@@ -34,6 +38,7 @@ class FoundCamera:
     has_events: bool = False
     has_depth: bool = False
     lens: Lens | None = None
+    is_rectified: bool = False
     frame_id: str = ""
     frame_from_camera: np.ndarray | None = None  # [4, 4], where the images' axes are not those of `frame_id`
     why_no_lens: str = "the recording has no calibration"
@@ -44,8 +49,8 @@ class Source(Protocol):
     cameras: list[FoundCamera]
     transforms: list[Transform]  # every static edge, and a sample of each moving one
 
-    def extent_ns(self, rig: Rig) -> tuple[int, int]:
-        """First and last time of the whole recording, on the stamps' clock."""
+    def span_ns(self, rig: Rig) -> tuple[int, int]:
+        """First and last time of the span, on the stamps' clock."""
         ...
 
     def messages(self, rig: Rig, colour: bool) -> Iterator[Message]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from mer_tracker_ros.errors import InputError
@@ -78,7 +78,7 @@ class Table:
             cells = [cell.strip() for cell in raw_cells]
             if not any(cells) or cells[0].startswith("#") or _column_names(cells) == columns:
                 continue
-            row = Row(self, header_line + reader.line_num, dict(zip(columns, cells, strict=False)))
+            row = Row(self, header_line + reader.line_num, dict(zip(columns, chain(cells, repeat("")), strict=False)))
             if any(cells[len(columns) :]):
                 hint = "; decimal commas need another separator, such as ;" if separator == "," else ""
                 raise row.error(f"{len(cells)} cells under {len(columns)} columns{hint}")

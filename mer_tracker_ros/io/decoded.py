@@ -1,0 +1,47 @@
+"""Messages from files that hold decoded events and do not say when anything arrived."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.messages import Events, Message
+from mer_tracker_ros.rig import Camera
+
+_BATCH_NS = 2_000_000
+_MAX_DISORDER_NS = 10_000_000  # sensors read out a little out of order; more than this is a clock reset
+
+EventArrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # as in Events: t_ns, x, y, polarity
+
+
+def event_batches(
+    path: Path, camera: Camera, blocks: Iterable[EventArrays], start_ns: int, end_ns: int
+) -> Iterator[Events]:
+    """Cuts blocks of any size into short batches, each of which arrives with its last event."""
+    latest_ns = np.iinfo(np.int64).min
+    for stored_ns, x, y, polarity in blocks:
+        if not len(stored_ns):
+            continue
+        t_ns = np.maximum(np.maximum.accumulate(stored_ns), latest_ns)
+        latest_ns = t_ns[-1]
+        first, stop = np.searchsorted(t_ns, [start_ns, end_ns + 1])
+        if (fallen := np.flatnonzero(t_ns[:stop] - stored_ns[:stop] > _MAX_DISORDER_NS)).size:
+            before_s, after_s = t_ns[fallen[0]] / 1e9, stored_ns[fallen[0]] / 1e9
+            raise InputError(f"{path}: the events' time falls from {before_s:.6f} s to {after_s:.6f} s")
+        if x.max() >= camera.width or y.max() >= camera.height:
+            raise InputError(
+                f"{path}: events reach x={x.max()}, y={y.max()} on a {camera.width}x{camera.height} sensor"
+            )
+        cuts = first + 1 + np.flatnonzero(np.diff(t_ns[first:stop] // _BATCH_NS))
+        for begin, end in pairwise([first, *cuts.tolist(), stop] if first < stop else []):
+            batch = slice(begin, end)
+            yield Events(camera.name, t_ns[batch], x[batch], y[batch], polarity[batch], int(t_ns[end - 1]))
+        if latest_ns > end_ns:
+            return
+
+
+def in_order_of_arrival(streams: Iterable[Iterable[Message]]) -> Iterator[Message]:
+    return iter(heapq.merge(*streams, key=lambda message: message.arrival_ns or 0))
