@@ -24,6 +24,7 @@ _MAX_SPAN_S = 1e9
 class Recording:
     """`start_ns` and `end_ns` bound the chosen span, on the stamps' clock."""
 
+    path: Path
     rig: Rig
     start_ns: int
     end_ns: int
@@ -67,7 +68,8 @@ def open_recording(
             raise InputError(f"{path} and {rig_file} are both rig files; give one")
         rig_file = path
     settings = RigFile.model_validate({"version": 1}) if rig_file is None else read_rig_file(rig_file)
-    source = _open_source((settings.recording or path.parent) if is_rig_file else path, settings, span)
+    path = (settings.recording or path.parent) if is_rig_file else path
+    source = _open_source(path, settings, span)
     rig_file_transforms = apply_rig_file(source.cameras, settings)
 
     chosen = _choose(source.cameras, cameras)
@@ -75,7 +77,7 @@ def open_recording(
         camera.has_depth &= use_depth
     frame = frame and frame.strip().lstrip("/")
     rig, static_transforms = place_cameras(chosen, source.transforms + rig_file_transforms, frame)
-    return Recording(rig, *source.span_ns(rig), source, static_transforms)
+    return Recording(path, rig, *source.span_ns(rig), source, static_transforms)
 
 
 def _span(start_s: float, duration_s: float | None) -> Span:

@@ -21,6 +21,7 @@ from pydantic import (
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
+from mer_tracker_ros.io.invalid import describe_invalid
 from mer_tracker_ros.io.poses import pose_from_matrix, pose_from_quaternion
 from mer_tracker_ros.rig import MAX_CAMERAS
 
@@ -183,13 +184,3 @@ def read_rig_file(path: str | Path) -> RigFile:
         raise InputError(f"{path} is not YAML text in UTF-8") from None
     except ValidationError as error:
         raise InputError(f"{path}: {describe_invalid(error)}") from None
-
-
-def describe_invalid(error: ValidationError) -> str:
-    """The first fault, in one line."""
-    fault = error.errors()[0]
-    problem = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] != "value_error" and isinstance(fault["input"], str | int | float):
-        problem += f", not {fault['input']!r}"
-    key = ".".join(map(str, fault["loc"]))
-    return f"{key}: {problem}" if key else problem

@@ -1,0 +1,121 @@
+"""Tracking a recording from Python. The command line runs the same `TrackingRun`."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from mer_tracker_ros.config import Config
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io.bag_files import bag_parts, is_bag
+from mer_tracker_ros.io.invalid import describe_invalid
+from mer_tracker_ros.io.queries import read_queries
+from mer_tracker_ros.io.recording import Recording, open_recording
+from mer_tracker_ros.io.tables import seconds_text
+from mer_tracker_ros.io.track_files import TrackArrays, TrackHeader, open_track_writer, read_tracks
+from mer_tracker_ros.messages import NS_PER_S, Query, Tracks
+from mer_tracker_ros.rig import Rig
+from mer_tracker_ros.tracker import Tracker
+
+logger = logging.getLogger(__name__)
+
+_IDS_SHOWN = 5
+
+
+def track(
+    path: str | Path,
+    *,
+    queries: str | Path | Iterable[Query] | None = None,
+    out: str | Path | None = None,
+    config: Config | None = None,
+    rig_file: str | Path | None = None,
+    cameras: Iterable[str] | None = None,
+    use_depth: bool = True,
+    frame: str | None = None,
+    start_s: float = 0.0,
+    duration_s: float | None = None,
+    **settings: Any,
+) -> TrackArrays:
+    """Tracks a recording and returns dense arrays; with `out` (.mcap or .npz) it saves them too.
+
+    `settings`, such as `rate=300`, override fields of `config`. Without queries the tracker chooses points itself.
+    For more tracks than dense arrays can hold, use `TrackingRun.write` or `TrackingRun.ticks`.
+    """
+    try:
+        config = Config(**(config or Config()).model_dump() | settings)
+    except ValidationError as error:
+        raise InputError(describe_invalid(error)) from None
+    recording = open_recording(
+        path,
+        rig_file=rig_file,
+        cameras=cameras,
+        use_depth=use_depth,
+        frame=frame,
+        start_s=start_s,
+        duration_s=duration_s,
+    )
+    run = TrackingRun(recording, queries, config)
+    return TrackArrays.from_ticks(run.ticks(), run.header) if out is None else read_tracks(run.write(out))
+
+
+class TrackingRun:
+    """One pass of a tracker over a recording."""
+
+    def __init__(self, recording: Recording, queries: str | Path | Iterable[Query] | None, config: Config) -> None:
+        if isinstance(queries, str | Path):
+            queries = read_queries(queries)
+        self.recording = recording
+        self.queries = None if queries is None else usable_queries(list(queries), recording, config)
+        self.header = TrackHeader.of(recording.rig, config.model_dump())
+        self.tracker = Tracker(recording.rig, config, self.queries)
+
+    def ticks(self) -> Iterator[Tracks]:
+        return self.tracker.run(self.recording.messages())
+
+    def write(self, out: str | Path, on_tick: Callable[[Tracks], None] = lambda tracks: None) -> Path:
+        """Returns where the tracks went: a stream takes the place of dense arrays that would be too large."""
+        out, source = Path(out), self.recording.path
+        if out.exists() and is_bag(source) and any(map(out.samefile, bag_parts(source))):
+            raise InputError(f"{out} is the recording itself; choose another output")
+        with open_track_writer(out, self.header) as writer:
+            for tracks in self.ticks():
+                writer.write(tracks)
+                on_tick(tracks)
+        return writer.path
+
+
+def usable_queries(queries: list[Query], recording: Recording, config: Config) -> list[Query]:
+    """Those within the span. One that is less than a tick early, as rounding makes it, starts with the span."""
+    queries = [query if query.camera is None else _in_known_camera(query, recording.rig) for query in queries]
+    earliest_ns = recording.start_ns - round(NS_PER_S / config.rate)
+    inside = [query for query in queries if earliest_ns <= query.t_ns <= recording.end_ns]
+    outside = [query for query in queries if not earliest_ns <= query.t_ns <= recording.end_ns]
+    span = f"{seconds_text(recording.start_ns)} to {seconds_text(recording.end_ns)} s"
+    if outside and not inside:
+        first = outside[0]
+        raise InputError(
+            f"no query lies in the tracked span, {span} on the recording's clock: "
+            f"query {first.id} has t = {seconds_text(first.t_ns)}"
+        )
+    if outside:
+        ids = ", ".join(str(query.id) for query in outside[:_IDS_SHOWN]) + (", ..." if outside[_IDS_SHOWN:] else "")
+        logger.warning(f"left out {len(outside)} of {len(queries)} queries (id {ids}): t is not within {span}")
+    return [replace(query, t_ns=max(query.t_ns, recording.start_ns)) for query in inside]
+
+
+def _in_known_camera(query: Query, rig: Rig) -> Query:
+    written = (query.camera or "").strip("/")
+    matches = [camera for camera in rig.cameras if camera.name == written] or [
+        camera for camera in rig.cameras if camera.name.lower() == written.lower()
+    ]
+    if len(matches) != 1:
+        raise InputError(f"query {query.id} names camera {written!r}; the cameras in use are {', '.join(rig.names)}")
+    (camera,), (u, v) = matches, query.position
+    if not (-0.5 <= u <= camera.width and -0.5 <= v <= camera.height):
+        raise InputError(
+            f"query {query.id} is at ({u:g}, {v:g}), outside {camera.name}'s {camera.width}x{camera.height}"
+        )
+    return replace(query, camera=camera.name)
