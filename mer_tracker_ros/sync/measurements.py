@@ -1,0 +1,78 @@
+"""What the synchronizer hands to the stages. Cameras are indices into the rig; nothing here is changed later."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+SLICES_PER_S = 300
+SLICE_WIDTHS = (1, 2, 4, 8)  # in slices: slow motion needs longer to leave a pattern
+SUM_LAGS = (0, *SLICE_WIDTHS, 2 * SLICE_WIDTHS[-1])
+PYRAMID_LEVELS = 5
+
+
+class Viewpoint(NamedTuple):
+    """A camera at one moment."""
+
+    lens: np.ndarray  # Lens.packed
+    camera_from_world: np.ndarray  # [4, 4]
+    camera_from_world_per_s: np.ndarray  # its time derivative; zero on a fixed rig
+    width: int
+    height: int
+
+
+@dataclass(frozen=True, slots=True)
+class EventView:
+    camera: int
+    viewpoint: Viewpoint
+    # Running sums of polarity, modulo 256, SUM_LAGS slices ago: the difference of two is a signed slice.
+    sums: tuple[np.ndarray, ...]
+    intact_slices: int  # how many of the newest slices lost no packet
+
+
+@dataclass(frozen=True, slots=True)
+class EventStep:
+    t_ns: int  # where the newest slice begins, so midway between it and the one before
+    views: tuple[EventView, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class FrameView:
+    camera: int
+    t_ns: int
+    viewpoint: Viewpoint
+    pyramid: tuple[np.ndarray, ...]  # grey; pixel i of a level lies on pixel 2i of the level before
+    period_s: float  # since this camera's previous frame
+
+
+@dataclass(frozen=True, slots=True)
+class FrameStep:
+    """Frames that were exposed together."""
+
+    t_ns: int
+    views: tuple[FrameView, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DepthView:
+    camera: int
+    t_ns: int
+    viewpoint: Viewpoint
+    depth_m: np.ndarray
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Everything that the sample at `t_ns` may use and has not been handed over yet, in time order."""
+
+    t_ns: int
+    steps: tuple[EventStep | FrameStep | DepthView, ...]
+    viewpoints: tuple[Viewpoint | None, ...]  # per camera; None while it is silent or has no pose
+
+
+def pyramid_of(image: np.ndarray) -> tuple[np.ndarray, ...]:
+    levels = [cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) if image.ndim == 3 else image.copy()]
+    while len(levels) < PYRAMID_LEVELS:
+        levels.append(cv2.pyrDown(levels[-1]))
+    return tuple(levels)

@@ -1,0 +1,52 @@
+"""One camera's events, cut into slices on a grid that all cameras share."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.messages import NS_PER_S, Events
+from mer_tracker_ros.rig import Camera
+from mer_tracker_ros.sync.measurements import SLICES_PER_S, SUM_LAGS
+
+
+def slice_start_ns(index: int) -> int:
+    return -(-index * NS_PER_S // SLICES_PER_S)
+
+
+class Slicer:
+    def __init__(self, camera: Camera) -> None:
+        self._sum = np.zeros((camera.height, camera.width), np.uint8)
+        self._sums = deque([self._sum.copy()] * (SUM_LAGS[-1] + 1), maxlen=SUM_LAGS[-1] + 1)
+        self._open = -2 * SUM_LAGS[-1]
+        self._first_intact = 0
+
+    def push(self, events: Events, follows_loss: bool) -> Iterator[tuple[int, tuple[np.ndarray, ...], int]]:
+        """For each slice that these events close: its index, the sums and the count of intact slices."""
+        done = 0
+        while done < len(events.t_ns):
+            index = int(events.t_ns[done]) * SLICES_PER_S // NS_PER_S
+            if follows_loss or index > self._open + SUM_LAGS[-1]:
+                self._open = max(self._open, index)
+                self._first_intact, follows_loss = self._open + 1, False
+            while self._open < index:
+                self._sums.appendleft(self._sum.copy())
+                yield self._open, tuple(self._sums[lag] for lag in SUM_LAGS), self._open + 1 - self._first_intact
+                self._open += 1
+            end_ns = slice_start_ns(self._open + 1)
+            done = _accumulate(self._sum, events.t_ns, events.x, events.y, events.polarity, done, end_ns)
+
+
+@kernel
+def _accumulate(
+    total: np.ndarray, t_ns: np.ndarray, x: np.ndarray, y: np.ndarray, polarity: np.ndarray, first: int, end_ns: int
+) -> int:
+    height, width = total.shape
+    for signed in range(first, len(t_ns)):
+        n = np.uint64(signed)
+        if t_ns[n] >= end_ns:
+            return signed
+        if x[n] < width and y[n] < height:
+            total[y[n], x[n]] += 2 * (polarity[n] != 0) - 1
+    return len(t_ns)

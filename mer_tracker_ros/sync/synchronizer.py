@@ -1,0 +1,183 @@
+"""Turns messages, in order of arrival, into ticks. This is the one place that enforces causality."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from mer_tracker_ros.config import Config
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.messages import NS_PER_S, Depth, EventPacket, Events, Frame, Message, Transform
+from mer_tracker_ros.rig import Camera, Rig
+from mer_tracker_ros.sync.event_stream import EventStream
+from mer_tracker_ros.sync.measurements import (
+    DepthView,
+    EventStep,
+    EventView,
+    FrameStep,
+    FrameView,
+    Tick,
+    pyramid_of,
+)
+from mer_tracker_ros.sync.slicer import Slicer, slice_start_ns
+from mer_tracker_ros.sync.viewpoints import Viewpoints
+
+_TOGETHER_NS = 500_000  # frames this close count as triggered together
+_SILENT_NS = NS_PER_S  # after this long without a message, a camera no longer sees anything
+_MAX_COAST_NS = 10 * NS_PER_S  # a longer gap in the whole recording gets no ticks
+_USUAL_FRAME_PERIOD_S = 1 / 30
+
+
+class Synchronizer:
+    def __init__(self, rig: Rig, config: Config) -> None:
+        self._rig = rig
+        self._tick_period_ns = NS_PER_S / Fraction(str(config.rate))
+        self._latency_ns = round(config.latency_ms * 1e6)
+        self._viewpoints = Viewpoints(rig)
+        self._streams = {i: EventStream(camera) for i, camera in enumerate(rig.cameras) if camera.has_events}
+        self._slicers = {i: Slicer(rig.cameras[i]) for i in self._streams}
+        self._slices: dict[int, list[tuple[int, tuple[np.ndarray, ...], int]]] = defaultdict(list)
+        self._images: list[tuple[int, int, tuple[np.ndarray, ...] | np.ndarray]] = []  # time, camera, pyramid or depth
+        self._heard_ns: dict[int, int] = {}
+        self._frame_ns: dict[int, int] = {}
+        self._newest_ns: int | None = None
+        self._next_tick = 0
+        self._next_tick_ns: int | None = None
+
+    def push(self, message: Message) -> Iterator[Tick]:
+        """The ticks that fell due before this message arrived."""
+        if isinstance(message, Transform):
+            if message.t_ns is not None and self._next_tick_ns is not None:
+                yield from self.advance(message.arrival_ns or message.t_ns)
+            self._viewpoints.add(message)
+            return
+        camera = self._rig.index(message.camera)
+        own_ns = _own_time_ns(message)
+        arrival_ns = own_ns if message.arrival_ns is None else message.arrival_ns
+        if arrival_ns is None:
+            return
+        if self._newest_ns is None or arrival_ns - self._newest_ns > _MAX_COAST_NS:
+            yield from self.finish()
+            self._set_next_tick(math.ceil((arrival_ns - self._latency_ns) / self._tick_period_ns))
+            self._newest_ns = arrival_ns
+        yield from self.advance(arrival_ns)
+        self._newest_ns = max(self._newest_ns, arrival_ns)
+        self._heard_ns[camera] = arrival_ns
+        if isinstance(message, Frame | Depth):
+            self._push_image(camera, message)
+        else:
+            self._push_events(camera, message)
+
+    def advance(self, now_ns: int) -> Iterator[Tick]:
+        """The ticks whose deadline has passed."""
+        if self._newest_ns is not None:
+            yield from self._ticks_before(min(now_ns - self._latency_ns, self._newest_ns + _MAX_COAST_NS))
+
+    def finish(self) -> Iterator[Tick]:
+        """The ticks up to the last message."""
+        if self._newest_ns is not None:
+            yield from self._ticks_before(self._newest_ns + 1)
+
+    def _set_next_tick(self, index: int) -> None:
+        self._next_tick, self._next_tick_ns = index, round(index * self._tick_period_ns)
+
+    def _ticks_before(self, end_ns: int) -> Iterator[Tick]:
+        while (t_ns := self._next_tick_ns) is not None and t_ns < end_ns:
+            self._set_next_tick(self._next_tick + 1)
+            steps = sorted([*self._event_steps(t_ns), *self._image_steps(t_ns)], key=lambda step: step.t_ns)
+            viewpoints = tuple(
+                self._viewpoints.at(i, t_ns) if t_ns - self._heard_ns.get(i, t_ns) < _SILENT_NS else None
+                for i in range(len(self._rig.cameras))
+            )
+            yield Tick(t_ns, tuple(steps), viewpoints)
+
+    def _push_events(self, camera: int, message: EventPacket | Events) -> None:
+        if camera not in self._streams:
+            raise InputError(f"camera {message.camera} sent events, but the rig gives it none")
+        stream = self._streams[camera]
+        lost_before = stream.lost_packets
+        events = stream.push(message) if isinstance(message, EventPacket) else _checked(message)
+        for index, sums, intact in self._slicers[camera].push(events, stream.lost_packets > lost_before):
+            self._slices[index].append((camera, sums, intact))
+
+    def _push_image(self, camera: int, message: Frame | Depth) -> None:
+        _check_image(self._rig.cameras[camera], message)
+        t_ns = self._streams[camera].frame_time_ns(message.t_ns) if camera in self._streams else message.t_ns
+        if self._newest_ns is not None and t_ns > self._newest_ns + _SILENT_NS:
+            raise InputError(f"camera {message.camera} stamps its images over a second after they arrive")
+        # Copied, since the caller may reuse its buffer before the tick.
+        pixels = (
+            pyramid_of(message.image)
+            if isinstance(message, Frame)
+            else np.array(message.depth_m, np.float32, order="C")
+        )
+        self._images.append((t_ns, camera, pixels))
+
+    def _event_steps(self, tick_ns: int) -> Iterator[EventStep]:
+        """A slice that a slow camera closes later makes a step of its own, so nobody waits for it."""
+        for index in sorted(self._slices):
+            t_ns = slice_start_ns(index)
+            if t_ns > tick_ns + 1:
+                break
+            views = tuple(
+                EventView(camera, viewpoint, sums, intact)
+                for camera, sums, intact in sorted(self._slices.pop(index), key=lambda closed: closed[0])
+                if intact >= 2 and (viewpoint := self._viewpoints.at(camera, t_ns))
+            )
+            if views:
+                yield EventStep(t_ns, views)
+
+    def _image_steps(self, tick_ns: int) -> Iterator[FrameStep | DepthView]:
+        # Frames wait for the events that lead up to them.
+        horizon_ns = tick_ns + (_TOGETHER_NS if self._streams else self._latency_ns)
+        due = sorted((image for image in self._images if image[0] <= horizon_ns), key=lambda image: image[:2])
+        self._images = [image for image in self._images if image[0] > horizon_ns]
+        together: list[FrameView] = []
+        for t_ns, camera, pixels in due:
+            viewpoint = self._viewpoints.at(camera, t_ns)
+            if viewpoint is None:
+                continue
+            if isinstance(pixels, np.ndarray):
+                yield DepthView(camera, t_ns, viewpoint, pixels)
+                continue
+            previous_ns = self._frame_ns.get(camera)
+            if previous_ns is not None and t_ns <= previous_ns:
+                continue
+            self._frame_ns[camera] = t_ns
+            if together and t_ns - together[0].t_ns > _TOGETHER_NS:
+                yield FrameStep(together[0].t_ns, tuple(together))
+                together = []
+            period_s = _USUAL_FRAME_PERIOD_S if previous_ns is None else (t_ns - previous_ns) / NS_PER_S
+            together.append(FrameView(camera, t_ns, viewpoint, pixels, period_s))
+        if together:
+            yield FrameStep(together[0].t_ns, tuple(together))
+
+
+def _own_time_ns(message: EventPacket | Events | Frame | Depth) -> int | None:
+    if isinstance(message, Events):
+        return int(message.t_ns[-1]) if len(message.t_ns) else None
+    return message.stamp_ns if isinstance(message, EventPacket) else message.t_ns
+
+
+def _checked(events: Events) -> Events:
+    if not len(events.t_ns) == len(events.x) == len(events.y) == len(events.polarity):
+        raise InputError(f"events of camera {events.camera} have columns of different lengths")
+    return replace(
+        events,
+        t_ns=np.ascontiguousarray(events.t_ns, np.int64),
+        x=np.ascontiguousarray(events.x, np.uint16),
+        y=np.ascontiguousarray(events.y, np.uint16),
+        polarity=(np.asarray(events.polarity) > 0).view(np.uint8),
+    )
+
+
+def _check_image(camera: Camera, message: Frame | Depth) -> None:
+    pixels = message.image if isinstance(message, Frame) else message.depth_m
+    if pixels.shape[:2] != (camera.height, camera.width):
+        size = "x".join(map(str, pixels.shape[1::-1]))
+        raise InputError(f"camera {camera.name} is {camera.width}x{camera.height}, but sent an image of {size}")
+    if isinstance(message, Frame) and (pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (3,))):
+        raise InputError(f"frames of camera {camera.name} must be uint8, grey or BGR")

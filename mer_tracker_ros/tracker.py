@@ -1,0 +1,134 @@
+"""The tracker: messages and queries in, tracks out."""
+
+import bisect
+import itertools
+import logging
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from mer_tracker_ros.config import MAX_POINTS, Config
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.messages import Message, Query, Tracks
+from mer_tracker_ros.rig import Rig
+from mer_tracker_ros.sync.measurements import Tick
+from mer_tracker_ros.sync.synchronizer import Synchronizer
+from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS
+from mer_tracker_ros.tracking.pipeline import Pipeline3D
+from mer_tracker_ros.tracking.planar.pipeline import Pipeline2D
+from mer_tracker_ros.tracking.stopwatch import Stopwatch
+
+_log = logging.getLogger(__name__)
+
+_READ_AHEAD_TICKS = 16
+
+
+class Tracker:
+    """Causal and repeatable: the same messages give the same tracks, however they are fed. Use it from one thread."""
+
+    def __init__(self, rig: Rig, config: Config | None = None, queries: Iterable[Query] | None = None) -> None:
+        """With `queries` None the tracker chooses points itself; give an empty list to add them all later."""
+        self.rig, self.config = rig, config or Config()
+        self._synchronizer = Synchronizer(rig, self.config)
+        self._input_watch, self._stage_watch = Stopwatch(), Stopwatch()
+        self._queries: list[Query] = []  # still to come, in time order
+        self._used_ids: set[int] = set()
+        self._live_points = 0
+        pipeline = Pipeline2D if rig.dimensions == 2 else Pipeline3D
+        self._pipeline = pipeline(rig, self.config, self._stage_watch, self._free_ids() if queries is None else None)
+        self.add_queries(queries or ())
+
+    @property
+    def stage_seconds(self) -> dict[str, float]:
+        """CPU time so far."""
+        return {**self._input_watch.seconds, **self._stage_watch.seconds}
+
+    def add_queries(self, queries: Iterable[Query]) -> None:
+        """Each starts a track at its own time. If one is refused, none is added."""
+        added: dict[int, Query] = {}
+        for query in queries:
+            self._check(query)
+            if query.id in added or query.id in self._used_ids:
+                raise InputError(f"query {query.id}: that id is already in use")
+            added[query.id] = query
+        if self._live_points + len(self._queries) + len(added) > MAX_POINTS:
+            raise InputError(f"at most {MAX_POINTS} points can be tracked or waiting at once")
+        self._used_ids.update(added)
+        self._queries = sorted([*self._queries, *added.values()], key=lambda query: (query.t_ns, query.id))
+
+    def push(self, message: Message) -> list[Tracks]:
+        """Take the next message to arrive; returns the ticks that fell due before it."""
+        self._input_watch.start()
+        return [self._process(tick) for tick in self._synchronize(message)]
+
+    def advance(self, now_ns: int) -> list[Tracks]:
+        """The ticks that are due by now, for when no message comes."""
+        return [self._process(tick) for tick in self._synchronizer.advance(now_ns)]
+
+    def finish(self) -> list[Tracks]:
+        """The ticks up to the last message."""
+        return [self._process(tick) for tick in self._synchronizer.finish()]
+
+    def run(self, messages: Iterable[Message]) -> Iterator[Tracks]:
+        """Push every message and finish, reading and decoding ahead on a second thread."""
+        ticks, reader = self._ticks(messages), ThreadPoolExecutor(1, "mer-tracker reader")
+        try:
+            ahead = deque(reader.submit(next, ticks, None) for _ in range(_READ_AHEAD_TICKS))
+            while (tick := ahead.popleft().result()) is not None:
+                ahead.append(reader.submit(next, ticks, None))
+                yield self._process(tick)
+        finally:
+            reader.shutdown(cancel_futures=True)
+
+    def warm_up(self) -> None:
+        """Load the kernels now, or compile them the first time, so that the first ticks are not late."""
+        from mer_tracker_ros.warm_up import warm_up
+
+        warm_up(self.rig)
+
+    def _ticks(self, messages: Iterable[Message]) -> Iterator[Tick]:
+        self._input_watch.start()
+        for message in messages:
+            self._input_watch.lap("reading")
+            yield from self._synchronize(message)
+        yield from self._synchronizer.finish()
+
+    def _synchronize(self, message: Message) -> list[Tick]:
+        ticks = list(self._synchronizer.push(message))
+        self._input_watch.lap("synchronizer")
+        return ticks
+
+    def _process(self, tick: Tick) -> Tracks:
+        self._stage_watch.start()
+        stale, due = (
+            bisect.bisect_right(self._queries, t_ns, key=lambda query: query.t_ns)
+            for t_ns in (tick.t_ns - HISTORY_NS - round(1e9 / self.config.rate), tick.t_ns)
+        )
+        if stale:
+            _log.warning(
+                "%d queries, the first with id %d, lie too far in the past to start", stale, self._queries[0].id
+            )
+        tracks = self._pipeline.process(tick, self._queries[stale:due])
+        del self._queries[:due]
+        self._live_points = len(tracks.ids)
+        return tracks
+
+    def _free_ids(self) -> Iterator[int]:
+        for candidate in itertools.count():
+            if candidate not in self._used_ids:
+                self._used_ids.add(candidate)
+                yield candidate
+
+    def _check(self, query: Query) -> None:
+        if len(query.position) != (3 if query.camera is None else 2) or not all(map(math.isfinite, query.position)):
+            raise InputError(f"query {query.id}: give finite x, y and z, or a camera with u and v")
+        if query.camera is None:
+            if self.rig.dimensions == 2:
+                raise InputError(f"query {query.id} is in 3D, but one camera without depth gives 2D tracks: use pixels")
+            return
+        camera, (u, v) = self.rig.cameras[self.rig.index(query.camera)], query.position
+        if not (-0.5 <= u <= camera.width - 0.5 and -0.5 <= v <= camera.height - 0.5):
+            raise InputError(
+                f"query {query.id}: ({u}, {v}) is outside {camera.name}'s {camera.width}x{camera.height} image"
+            )

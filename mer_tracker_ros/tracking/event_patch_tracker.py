@@ -1,0 +1,153 @@
+"""The event patch tracker: each part's rate of motion, from the newest slice against the one before."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mer_tracker_ros.geometry.matrices import block
+from mer_tracker_ros.geometry.rigid import row_of
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S, EventStep, Viewpoint
+from mer_tracker_ros.tracking.event_images import choose_width, slice_picture
+from mer_tracker_ros.tracking.matcher import PATCH_RADIUS, new_scratch
+from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, PART_DOF, Evidence, Motion, no_evidence
+from mer_tracker_ros.tracking.scene import (
+    Outlook,
+    Scene,
+    camera_from_part,
+    parts_from_camera,
+    pixel_of,
+    visible_surfels,
+)
+from mer_tracker_ros.tracking.solver import ROW, fit_motion
+from mer_tracker_ros.tracking.surfel_matching import Matches, MatchSettings, Shot, match_surfels, new_matches
+from mer_tracker_ros.tune import T
+
+_SLICE_S = 1 / SLICES_PER_S
+
+
+class EventSettings(NamedTuple):
+    match: MatchSettings = MatchSettings(T("e_search", 5), T("e_score", 0.45), T("e_contrast", 1.0), T("e_floor", 0.25))
+    samples: int = T("e_n", 24)
+    margin: float = T("e_margin", 0.05)
+    resting_margin: float = T("e_rmargin", 0.5)
+    enough_activity: float = T("e_enough", 0.35)
+    min_activity: float = T("e_quiet", 0.08)
+    max_travel_px: float = T("e_travel", 6.0)
+    independent_matches: float = T("e_indep", 20.0)
+    min_inliers: int = T("e_mininl", 5)
+    min_share: float = T("e_share", 0.25)
+    jolt_s: float = T("e_jolt", 0.015)
+
+
+class _Tally(NamedTuple):
+    """Per part, over the views so far."""
+
+    matched: np.ndarray
+    tried: np.ndarray
+    quiet_views: np.ndarray
+    widest: np.ndarray
+
+
+class EventPatchTracker:
+    def __init__(self) -> None:
+        self._settings = EventSettings()
+
+    def measure(self, step: EventStep, outlook: Outlook) -> Evidence:
+        scene, prior, resting, rest_pose = outlook
+        parts, capacity = len(resting), self._settings.samples * len(step.views)
+        rows, tally = np.empty((parts, capacity, 2, ROW)), _Tally(*np.zeros((4, parts), np.int64))
+        for view in step.views:
+            _match_view(
+                scene, prior.mean, resting, view.viewpoint, view.sums, view.intact_slices, self._settings, rows, tally
+            )
+        evidence = no_evidence(step.t_ns, True, parts, PART_DOF)
+        evidence.kind[resting], evidence.around[resting] = AT_REST, rest_pose[resting]
+        _fit_rates(rows, tally, prior, resting, self._settings, evidence)
+        return evidence
+
+
+@kernel
+def _match_view(
+    scene: Scene,
+    means: np.ndarray,
+    resting: np.ndarray,
+    viewpoint: Viewpoint,
+    sums: tuple[np.ndarray, ...],
+    intact_slices: int,
+    settings: EventSettings,
+    rows: np.ndarray,
+    tally: _Tally,
+) -> None:
+    placement, scratch, spare = parts_from_camera(viewpoint, means), new_scratch(), new_matches(rows.shape[1])
+    for part in range(len(means)):
+        if resting[part] and tally.quiet_views[part]:
+            continue
+        mean = means[part]
+        margin = settings.resting_margin if resting[part] else settings.margin
+        surfels = visible_surfels(scene, placement, part, viewpoint, mean, margin, settings.samples)
+        if len(surfels) < 3:
+            continue
+        now, later = camera_from_part(viewpoint, mean, 0.0), camera_from_part(viewpoint, mean, _SLICE_S)
+        pixels, travel_px = np.empty((len(surfels), 2)), 0.0
+        low_u, low_v, high_u, high_v = math.inf, math.inf, 0.0, 0.0
+        for k in range(len(surfels)):
+            point = row_of(scene.xyz, scene.first_surfel[part] + surfels[k])
+            u, v = pixels[k, 0], pixels[k, 1] = pixel_of(viewpoint.lens, now, point)
+            next_u, next_v = pixel_of(viewpoint.lens, later, point)
+            travel_px += math.sqrt((next_u - u) ** 2 + (next_v - v) ** 2) / len(surfels)
+            low_u, low_v, high_u, high_v = min(low_u, u), min(low_v, v), max(high_u, u), max(high_v, v)
+        if not travel_px < viewpoint.width:
+            continue
+        index, busy = choose_width(
+            sums, intact_slices, pixels, travel_px, settings.enough_activity, settings.max_travel_px
+        )
+        if busy < settings.min_activity:
+            tally.quiet_views[part] += 1
+            continue
+        width = SLICE_WIDTHS[index]
+        border = PATCH_RADIUS + settings.match.search_px + 2 + int(width * travel_px)
+        left, top = max(int(low_u) - border, 2), max(int(low_v) - border, 2)
+        across, down = (
+            min(int(high_u) + border, viewpoint.width - 2) - left,
+            min(int(high_v) + border, viewpoint.height - 2) - top,
+        )
+        earlier = slice_picture(sums[index + 1], sums[index + 2], left, top, across, down)
+        newest = slice_picture(sums[0], sums[index + 1], left, top, across, down)
+        key = Shot(earlier, float(left), float(top), 1.0, viewpoint, mean, (1 - 1.5 * width) * _SLICE_S, 0.0)
+        shot = Shot(newest, float(left), float(top), 1.0, viewpoint, mean, (1 - 0.5 * width) * _SLICE_S, 0.0)
+        out = Matches(rows[part], spare.surfel, spare.depth_gradient)
+        tally.matched[part] = match_surfels(
+            scene, part, surfels, key, shot, settings.match, width * _SLICE_S, scratch, out, tally.matched[part]
+        )
+        tally.tried[part] += len(surfels)
+        tally.widest[part] = max(tally.widest[part], width)
+
+
+@kernel
+def _fit_rates(
+    rows: np.ndarray, tally: _Tally, prior: Motion, resting: np.ndarray, settings: EventSettings, evidence: Evidence
+) -> None:
+    for part in range(len(resting)):
+        if tally.matched[part] < settings.min_inliers or (resting[part] and tally.quiet_views[part]):
+            continue
+        prior_cov = block(prior.cov[part], PART_DOF, PART_DOF, PART_DOF, PART_DOF)
+        for i in range(6):
+            prior_cov[i, i] += prior.usual_noise[part, i] * settings.jolt_s
+        # Wide slices overlap from step to step, so each step brings only a share of new events.
+        fit = fit_motion(rows[part, : tally.matched[part]], prior_cov, np.zeros(PART_DOF), settings.independent_matches)
+        if fit.inliers < max(settings.min_inliers, settings.min_share * tally.tried[part]):
+            continue
+        if resting[part]:
+            significance = 0.0
+            for i in range(PART_DOF):
+                significance += fit.change[i] * fit.pull[i]
+            if significance < 30 or fit.inliers < 0.4 * tally.tried[part]:
+                continue
+        evidence.kind[part] = MEASURED
+        for i in range(PART_DOF):
+            evidence.around[part, i] = prior.mean[part, PART_DOF + i]
+            evidence.pull[part, i] = fit.pull[i] / tally.widest[part]
+            for j in range(PART_DOF):
+                evidence.information[part, i, j] = fit.information[i, j] / tally.widest[part]

@@ -1,0 +1,24 @@
+"""How long a track may go without evidence."""
+
+import numpy as np
+
+from mer_tracker_ros.messages import NS_PER_S, TrackState
+
+_PREDICTED_S, _LOST_S, _ENDED_S = 0.06, 0.3, 1.5
+_MAX_FRAME_PERIOD_S = 1.0
+
+
+class Lifetime:
+    def __init__(self) -> None:
+        self._frame_period_s = 0.2  # until a camera has shown its rate
+
+    def note_frame_period(self, period_s: float) -> None:
+        """The wait for the next frame is no lack of evidence."""
+        self._frame_period_s = min(period_s, _MAX_FRAME_PERIOD_S)
+
+    def states(self, since_evidence_ns: np.ndarray) -> np.ndarray:
+        overdue_s = since_evidence_ns / NS_PER_S - self._frame_period_s
+        return (TrackState.TRACKED + (overdue_s > _PREDICTED_S) + (overdue_s > _LOST_S)).astype(np.uint8)
+
+    def has_ended(self, since_evidence_ns: np.ndarray) -> np.ndarray:
+        return since_evidence_ns / NS_PER_S - self._frame_period_s > _ENDED_S

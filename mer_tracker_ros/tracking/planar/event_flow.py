@@ -1,0 +1,63 @@
+"""Each point's image velocity, from the newest slice against the one before."""
+
+import math
+
+import numpy as np
+
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S
+from mer_tracker_ros.tracking.event_images import choose_width, slice_picture
+from mer_tracker_ros.tracking.matcher import PATCH_RADIUS, Match, match_patch, new_scratch
+from mer_tracker_ros.tracking.motion import JOLT_S, MEASURED, Evidence, Motion
+
+NO_WARP = (1.0, 0.0, 0.0, 1.0)
+_SEARCH_PX = 4
+_MIN_SCORE = 0.6
+_FLOOR_PX = 0.25
+_ENOUGH_ACTIVITY, _MIN_ACTIVITY = 0.45, 0.15
+_MAX_TRAVEL_PX = 6.0
+
+
+@kernel
+def record_match(evidence: Evidence, n: int, u: float, v: float, match: Match, floor_px: float, unit: float) -> None:
+    """Point n's position or velocity is (u, v) plus the match, one pixel of which is worth `unit`."""
+    uu, uv, vv = match.cov_uu + floor_px**2, match.cov_uv, match.cov_vv + floor_px**2
+    scale = 1 / ((uu * vv - uv * uv) * unit**2)
+    evidence.kind[n] = MEASURED
+    evidence.around[n, 0], evidence.around[n, 1] = u + match.du * unit, v + match.dv * unit
+    evidence.information[n, 0, 0], evidence.information[n, 1, 1] = vv * scale, uu * scale
+    evidence.information[n, 0, 1] = evidence.information[n, 1, 0] = -uv * scale
+
+
+@kernel
+def measure_flow(sums: tuple[np.ndarray, ...], intact_slices: int, prior: Motion, evidence: Evidence) -> None:
+    scratch, (height, width) = new_scratch(), sums[0].shape
+    slice_index = (evidence.t_ns + 1000) // 1000 * SLICES_PER_S // 1_000_000
+    for n in range(len(prior.mean)):
+        u, v, rate_u, rate_v = prior.mean[n, 0], prior.mean[n, 1], prior.mean[n, 2], prior.mean[n, 3]
+        travel_px = math.sqrt(rate_u**2 + rate_v**2) / SLICES_PER_S
+        if not (0 <= u < width and 0 <= v < height and travel_px < 4 * _MAX_TRAVEL_PX):
+            continue
+        index, busy = choose_width(
+            sums, intact_slices, prior.mean[n : n + 1], travel_px, _ENOUGH_ACTIVITY, _MAX_TRAVEL_PX
+        )
+        slices = SLICE_WIDTHS[index]
+        # Wide slices overlap from step to step, so points take turns.
+        if busy < _MIN_ACTIVITY or (slice_index + n) % slices:
+            continue
+        border = PATCH_RADIUS + _SEARCH_PX + 2 + int(1.5 * slices * travel_px)
+        left, top = max(int(u) - border, 2), max(int(v) - border, 2)
+        across, down = min(int(u) + border, width - 2) - left, min(int(v) + border, height - 2) - top
+        earlier = slice_picture(sums[index + 1], sums[index + 2], left, top, across, down)
+        newest = slice_picture(sums[0], sums[index + 1], left, top, across, down)
+        key_s, shot_s = (1 - 1.5 * slices) / SLICES_PER_S, (1 - 0.5 * slices) / SLICES_PER_S
+        key_pixel = u - left + rate_u * key_s, v - top + rate_v * key_s
+        pixel = u - left + rate_u * shot_s, v - top + rate_v * shot_s
+        match = match_patch(earlier, key_pixel, NO_WARP, (0.0, 0.0), newest, pixel, _SEARCH_PX, 1.0, scratch)
+        unit = SLICES_PER_S / slices
+        plausible = 9 * (prior.cov[n, 2, 2] + prior.cov[n, 3, 3] + unit**2 * (match.cov_uu + match.cov_vv))
+        # A very good match is believed even when it is a surprise, as after an impact.
+        if match.score > 0.85:
+            plausible += 9 * prior.usual_noise[n, 0] * JOLT_S
+        if match.score > _MIN_SCORE and (match.du**2 + match.dv**2) * unit**2 < plausible:
+            record_match(evidence, n, rate_u, rate_v, match, _FLOOR_PX, unit)

@@ -1,0 +1,83 @@
+"""From the parts' motion to each point's position, uncertainty and visibility."""
+
+import numpy as np
+
+from mer_tracker_ros.geometry.matrices import product
+from mer_tracker_ros.geometry.rigid import along, dot, inverted, map_direction, map_point, map_transposed, row_of, unit
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.sync.measurements import Viewpoint
+from mer_tracker_ros.tracking.motion import PART_DOF, Motion, pose_gradient, world_from_part
+from mer_tracker_ros.tracking.scene import (
+    Scene,
+    camera_from_part,
+    find_occluders,
+    is_hidden,
+    parts_from_camera,
+    pixel_of,
+)
+
+
+@kernel
+def place_points(motion: Motion, part_of: np.ndarray, local: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """World positions, velocities and covariances. Quickest when each part's points are together."""
+    count = len(part_of)
+    xyz, velocity, cov = np.empty((count, 3)), np.empty((count, 3)), np.zeros((count, 3, 3))
+    jacobian, n = np.empty((3, PART_DOF)), 0
+    while n < count:
+        part = part_of[n]
+        mean, state_cov = motion.mean[part], motion.cov[part]
+        pose = world_from_part(mean, 0.0)
+        while n < count and part_of[n] == part:
+            point = row_of(local, n)
+            xyz[n, 0], xyz[n, 1], xyz[n, 2] = map_point(pose, point)
+            for axis in range(3):
+                gradient = 1.0 * (axis == 0), 1.0 * (axis == 1), 1.0 * (axis == 2)
+                pose_gradient(
+                    gradient, map_transposed(pose, gradient), map_direction(pose, point), point, jacobian[axis]
+                )
+            spread = product(jacobian, state_cov)
+            for axis in range(3):
+                velocity[n, axis] = 0
+                for i in range(PART_DOF):
+                    velocity[n, axis] += jacobian[axis, i] * mean[PART_DOF + i]
+                    for other in range(3):
+                        cov[n, axis, other] += spread[axis, i] * jacobian[other, i]
+            n += 1
+    return xyz, velocity, cov
+
+
+@kernel
+def to_part_frame(mean: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+    part_from_world, local = inverted(world_from_part(mean, 0.0)), np.empty((len(xyz), 3))
+    for n in range(len(xyz)):
+        local[n, 0], local[n, 1], local[n, 2] = map_point(part_from_world, row_of(xyz, n))
+    return local
+
+
+@kernel
+def mark_visible(
+    scene: Scene,
+    means: np.ndarray,
+    viewpoint: Viewpoint,
+    part_of: np.ndarray,
+    local: np.ndarray,
+    normal: np.ndarray,
+    min_facing: float,
+    visible: np.ndarray,
+) -> None:
+    """Set `visible` for the points that this camera sees. A zero normal faces every way."""
+    placement, n = parts_from_camera(viewpoint, means), 0
+    while n < len(part_of):
+        if visible[n]:
+            n += 1
+            continue
+        part = part_of[n]
+        pose, eye = camera_from_part(viewpoint, means[part], 0.0), row_of(placement[part], 3)
+        occluders = find_occluders(scene, placement, part, 0.0)
+        while n < len(part_of) and part_of[n] == part:
+            point = row_of(local, n)
+            if not visible[n] and dot(unit(along(eye, point, -1.0)), row_of(normal, n)) >= min_facing:
+                u, v = pixel_of(viewpoint.lens, pose, point)
+                if -0.5 <= u < viewpoint.width - 0.5 and -0.5 <= v < viewpoint.height - 0.5:
+                    visible[n] = not is_hidden(scene, placement, occluders, map_point(pose, point), 0.0)
+            n += 1

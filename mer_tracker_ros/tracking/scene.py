@@ -1,0 +1,186 @@
+"""All parts' surfaces in flat arrays, and what each camera can see of them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mer_tracker_ros.geometry.lens import project_point
+from mer_tracker_ros.geometry.rigid import (
+    Affine,
+    Vector,
+    affine_of,
+    along,
+    composed,
+    dot,
+    inverted,
+    map_direction,
+    map_point,
+    row_of,
+    unit,
+)
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.sync.measurements import Viewpoint
+from mer_tracker_ros.tracking.motion import Motion, world_from_part
+from mer_tracker_ros.tracking.surface import Surface
+
+_MIN_FACING = 0.3  # cosine; a patch seen flatter than this is mostly silhouette
+
+
+class Scene(NamedTuple):
+    """Part p owns rows first[p] to first[p + 1] of the surfel and plane arrays."""
+
+    part_ids: np.ndarray  # [P], never reused
+    first_surfel: np.ndarray
+    xyz: np.ndarray
+    normal: np.ndarray
+    sigma_m: np.ndarray
+    first_plane: np.ndarray
+    planes: np.ndarray
+    radius_m: np.ndarray  # [P]
+    has_shape: np.ndarray  # [P]
+
+
+class Outlook(NamedTuple):
+    """Where to look next: what the fusion stages tell the two matching stages."""
+
+    scene: Scene
+    motion: Motion
+    resting: np.ndarray  # [P]
+    rest_pose: np.ndarray  # [P, 12]
+
+
+def build_scene(part_ids: Sequence[int], surfaces: Sequence[Surface]) -> Scene:
+    return Scene(
+        np.array(part_ids, np.int64),
+        np.cumsum([0, *(len(surface.xyz) for surface in surfaces)]),
+        np.concatenate([np.zeros((0, 3)), *(surface.xyz for surface in surfaces)]),
+        np.concatenate([np.zeros((0, 3)), *(surface.normal for surface in surfaces)]),
+        np.concatenate([np.zeros(0), *(surface.sigma_m for surface in surfaces)]),
+        np.cumsum([0, *(len(surface.planes) for surface in surfaces)]),
+        np.concatenate([np.zeros((0, 4)), *(surface.planes for surface in surfaces)]),
+        np.array([surface.radius_m for surface in surfaces], np.float64),
+        np.array([surface.has_shape for surface in surfaces], np.bool_),
+    )
+
+
+def surface_of(scene: Scene, part: int) -> Surface:
+    surfels = slice(*scene.first_surfel[part : part + 2])
+    planes = scene.planes[slice(*scene.first_plane[part : part + 2])]
+    return Surface(
+        scene.xyz[surfels],
+        scene.normal[surfels],
+        scene.sigma_m[surfels],
+        planes,
+        scene.radius_m[part],
+        scene.has_shape[part],
+    )
+
+
+@kernel
+def camera_from_world(viewpoint: Viewpoint, dt_s: float) -> Affine:
+    now, rate = affine_of(viewpoint.camera_from_world), affine_of(viewpoint.camera_from_world_per_s)
+    x, y, z = along(now[0], rate[0], dt_s), along(now[1], rate[1], dt_s), along(now[2], rate[2], dt_s)
+    return x, y, z, along(now[3], rate[3], dt_s)
+
+
+@kernel
+def camera_from_part(viewpoint: Viewpoint, mean: np.ndarray, dt_s: float) -> Affine:
+    return composed(camera_from_world(viewpoint, dt_s), world_from_part(mean, dt_s))
+
+
+@kernel
+def pixel_of(lens: np.ndarray, camera_from_frame: Affine, point: Vector) -> tuple[float, float]:
+    x, y, z = map_point(camera_from_frame, point)
+    return project_point(lens, x, y, z)
+
+
+@kernel
+def parts_from_camera(viewpoint: Viewpoint, means: np.ndarray) -> np.ndarray:
+    """[P, 5, 3]: each part's Affine from the camera's frame, then its centre in that frame."""
+    table = np.empty((len(means), 5, 3))
+    for part in range(len(means)):
+        forward = camera_from_part(viewpoint, means[part], 0.0)
+        backward = inverted(forward)
+        for k in range(4):
+            table[part, k, 0], table[part, k, 1], table[part, k, 2] = backward[k]
+        table[part, 4, 0], table[part, 4, 1], table[part, 4, 2] = forward[3]
+    return table
+
+
+@kernel
+def entry_distance(planes: np.ndarray, first: int, end: int, origin: Vector, ray: Vector, margin_m: float) -> float:
+    """Where a ray enters a convex solid grown by `margin_m`, in lengths of `ray`; infinite if it misses."""
+    enter, leave = 0.0, math.inf
+    for h in range(first, end):
+        normal = row_of(planes, h)
+        height, climb = dot(normal, origin) + planes[h, 3] - margin_m, dot(normal, ray)
+        if climb < 0:
+            enter = max(enter, -height / climb)
+        else:
+            leave = min(leave, -height / (climb + 1e-300))
+        if enter > leave:
+            return math.inf
+    return enter
+
+
+@kernel
+def find_occluders(scene: Scene, placement: np.ndarray, part: int, margin: float) -> np.ndarray:
+    """The other parts whose bounding spheres overlap this one's in the view. `placement` is `parts_from_camera`."""
+    found, count = np.empty(len(placement), np.int64), 0
+    centre = row_of(placement[part], 4)
+    distance = math.sqrt(dot(centre, centre))
+    for other in range(len(placement)):
+        if other != part and scene.has_shape[other]:
+            there = placement[other, 4, 0], placement[other, 4, 1], placement[other, 4, 2]
+            other_distance = math.sqrt(dot(there, there))
+            apart = along(unit(centre), there, -1 / other_distance)
+            reach = (1.1 + margin) * (scene.radius_m[part] / distance + scene.radius_m[other] / other_distance)
+            if (
+                dot(apart, apart) < reach**2
+                and other_distance - scene.radius_m[other] < distance + scene.radius_m[part]
+            ):
+                found[count], count = other, count + 1
+    return found[:count]
+
+
+@kernel
+def is_hidden(scene: Scene, placement: np.ndarray, occluders: np.ndarray, point_camera: Vector, margin: float) -> bool:
+    """`margin` grows each occluder by that share of its radius."""
+    for other in occluders:
+        rows = placement[other]
+        part_from_camera = row_of(rows, 0), row_of(rows, 1), row_of(rows, 2), row_of(rows, 3)
+        ray, radius_m = map_direction(part_from_camera, point_camera), scene.radius_m[other]
+        nearest = along(part_from_camera[3], ray, -dot(part_from_camera[3], ray) / dot(ray, ray))
+        if dot(nearest, nearest) < (radius_m * (1 + margin)) ** 2:
+            first, end = scene.first_plane[other], scene.first_plane[other + 1]
+            entry = entry_distance(scene.planes, first, end, part_from_camera[3], ray, margin * radius_m)
+            # A neighbour that the point touches is no occluder.
+            if entry < 1 - (0.1 + 2 * margin) * radius_m / math.sqrt(dot(ray, ray)):
+                return True
+    return False
+
+
+@kernel
+def visible_surfels(
+    scene: Scene, placement: np.ndarray, part: int, viewpoint: Viewpoint, mean: np.ndarray, margin: float, most: int
+) -> np.ndarray:
+    """The first `most` that face the camera, lie in its image and are not hidden, counted from the part's first."""
+    found, count = np.empty(most, np.int64), 0
+    forward = camera_from_part(viewpoint, mean, 0.0)
+    eye = row_of(placement[part], 3)
+    occluders = find_occluders(scene, placement, part, margin)
+    first, lens, xyz, normal = scene.first_surfel[part], viewpoint.lens, scene.xyz, scene.normal
+    for surfel in range(first, scene.first_surfel[part + 1]):
+        point = row_of(xyz, surfel)
+        if dot(unit(along(eye, point, -1.0)), row_of(normal, surfel)) < _MIN_FACING:
+            continue
+        u, v = pixel_of(lens, forward, point)
+        if not (4 <= u < viewpoint.width - 4 and 4 <= v < viewpoint.height - 4):
+            continue
+        if len(occluders) == 0 or not is_hidden(scene, placement, occluders, map_point(forward, point), margin):
+            found[count], count = surfel - first, count + 1
+            if count == most:
+                break
+    return found[:count]
