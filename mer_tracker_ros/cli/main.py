@@ -1,5 +1,6 @@
 """The mer-tracker command. This is the only place that exits the process."""
 
+import io
 import logging
 import os
 import sys
@@ -8,12 +9,16 @@ from typing import NoReturn
 import typer
 from pydantic import ValidationError
 
+from mer_tracker_ros.cli.bench import bench
+from mer_tracker_ros.cli.simulate import simulate
 from mer_tracker_ros.cli.track import track
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.invalid import describe_invalid
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(track)
+app.command()(bench)
+app.command()(simulate)
 
 # Newer Typer carries its own copy of Click, and exports neither's UsageError.
 _UsageError: type[Exception] = typer.BadParameter.__mro__[1]
@@ -35,6 +40,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     # A file that does not decode gets our one line, not also the decoder's.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may hold what the terminal cannot show
     logger, printer = logging.getLogger("mer_tracker_ros"), _WarningPrinter()
     logger.addHandler(printer)
     try:

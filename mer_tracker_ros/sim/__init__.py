@@ -1,0 +1,1 @@
+"""Seeded scenes seen by simulated RGB and event cameras, with exact truth."""
