@@ -113,9 +113,4 @@ def _in_known_camera(query: Query, rig: Rig) -> Query:
     ]
     if len(matches) != 1:
         raise InputError(f"query {query.id} names camera {written!r}; the cameras in use are {', '.join(rig.names)}")
-    (camera,), (u, v) = matches, query.position
-    if not (-0.5 <= u <= camera.width and -0.5 <= v <= camera.height):
-        raise InputError(
-            f"query {query.id} is at ({u:g}, {v:g}), outside {camera.name}'s {camera.width}x{camera.height}"
-        )
-    return replace(query, camera=camera.name)
+    return replace(query, camera=matches[0].name)

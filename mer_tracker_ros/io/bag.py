@@ -1,6 +1,7 @@
 """A bag as a source of cameras and messages."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -79,14 +80,20 @@ class BagSource:
         start_ns, stop_ns = self._record_span_ns
         tf_topics = self._moving_topics if any(camera.world_from_camera is None for camera in rig.cameras) else []
         damaged_topics: set[str] = set()
+        unstamped: Counter[str] = Counter()
         with closing(BagFiles(self._parts)) as bag:
             # Until a camera has spoken, the record clock cannot be related to the stamps.
             waiting = list(bag.records(tf_topics, max(start_ns - _TF_LEAD_NS, 0), start_ns))
             for record in bag.records([*routes, *tf_topics], start_ns, stop_ns + 1):
                 if record.topic in routes:
                     camera, kind = routes[record.topic]
+                    stamp_ns = ros_messages.stamp_ns(record.message)
+                    if stamp_ns == 0 and kind != "events":
+                        unstamped[record.topic] += 1
+                        if unstamped[record.topic] > 1:  # a simulation's first image may really be at zero
+                            raise InputError(f"{record.topic}: its header stamps are zero, so its images have no time")
                     if kind != "depth" or clock.offset_ns is None:
-                        clock.observe(record.record_ns, ros_messages.stamp_ns(record.message), kind == "events")
+                        clock.observe(record.record_ns, stamp_ns, kind == "events")
                 else:
                     waiting.append(record)
                 if waiting and clock.offset_ns is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io import ros_messages
 from mer_tracker_ros.io.bag_files import Record
-from mer_tracker_ros.io.rig_file import CameraEntry
+from mer_tracker_ros.io.rig_file import CameraEntry, unknown_camera
 from mer_tracker_ros.io.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
 from mer_tracker_ros.io.source import FoundCamera
 
@@ -93,7 +93,8 @@ def group_cameras(
     cameras = _by_namespace(sorted((s for s in free if s.key != "depth_topic"), key=lambda s: s.rank))
     for name, topics in named.items():
         if name not in cameras and not (topics["frames_topic"] or topics["events_topic"]):
-            continue  # reported with the other sources' unknown cameras
+            known = sorted({*cameras, *(n for n, t in named.items() if t["frames_topic"] or t["events_topic"])})
+            raise unknown_camera(name, known)
         camera = cameras.setdefault(name, BagCamera(name))
         camera.rectified = entries[name].rectified
         for field in ("frames", "events", "depth"):

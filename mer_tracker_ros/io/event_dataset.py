@@ -35,8 +35,8 @@ class EventDatasetSource:
         times_ns = event_times_ns + [t_ns for t_ns, _ in self._images]
         if not times_ns:
             raise InputError(f"{folder} has neither events nor images")
-        if len(set(times_ns)) > 1 and not any(t_ns % NS_PER_S for t_ns in times_ns):
-            raise InputError(f"{folder}: the times are whole numbers; they must be seconds, with decimals")
+        if len(set(event_times_ns)) > 1 and not any(t_ns % NS_PER_S for t_ns in event_times_ns):
+            raise InputError(f"{self._events_path}: the times are whole numbers; they must be seconds, with decimals")
         self._span_ns = span.within(min(times_ns), max(times_ns))
         width, height = _read_image(self._images[0][1], False).shape[::-1] if self._images else _DAVIS240_SIZE
         lens = _read_lens(folder / "calib.txt")

@@ -2,7 +2,7 @@
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.caliscope import Calibrated, read_caliscope
-from mer_tracker_ros.io.rig_file import RigFile
+from mer_tracker_ros.io.rig_file import RigFile, unknown_camera
 from mer_tracker_ros.io.source import FoundCamera
 from mer_tracker_ros.messages import Transform
 
@@ -20,7 +20,7 @@ def apply_rig_file(cameras: list[FoundCamera], settings: RigFile) -> list[Transf
         if name not in by_name:
             if entry.frames_topic is False or entry.events_topic is False:
                 continue
-            raise InputError(f"the rig file's camera {name!r} is not in the recording, which has {', '.join(by_name)}")
+            raise unknown_camera(name, by_name)
         camera = by_name[name]
         lens, pose = None, None
         if settings.calibration and not (entry.lens and entry.pose):

@@ -3,6 +3,8 @@
 import difflib
 import os
 import re
+from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -91,9 +93,8 @@ class LensEntry(_Section):
     @model_validator(mode="after")
     def _is_valid(self) -> "LensEntry":
         self.lens()
-        # In a [list], 0,25 reads as the two terms 0 and 25.
         if len(self.distortion) not in (0, 4, 5, 8):
-            raise ValueError(f"distortion has {len(self.distortion)} terms, not 4, 5 or 8 (use decimal points)")
+            raise ValueError(f"distortion has {len(self.distortion)} terms, not 4, 5 or 8")
         return self
 
 
@@ -159,6 +160,10 @@ class RigFile(_Section):
                 raise InputError(f"the rig file's {prefix}{key} does not apply: {reason}")
 
 
+def unknown_camera(name: str, known: Iterable[str]) -> InputError:
+    return InputError(f"the rig file's camera {name!r} is not in the recording, which has {', '.join(known)}")
+
+
 class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text for the models to read, so that a camera may be called `no` or `007`."""
 
@@ -170,17 +175,30 @@ class _TextLoader(yaml.BaseLoader):
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
+    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Any]:
+        """[0,25, 1] would pass for three numbers. A list that never spaces its commas is taken as it is."""
+        gaps = [
+            (after.start_mark.index - before.end_mark.index, before, after) for before, after in pairwise(node.value)
+        ]
+        for gap, before, after in gaps:
+            joined = f"{before.value},{after.value}" if isinstance(before, yaml.ScalarNode) else ""
+            if gap == 1 and re.fullmatch(r"-?\d+,\d*[1-9]\d*", joined) and any(other > 1 for other, *_ in gaps):
+                problem = f"write {joined} with a decimal point, or with a space after the comma"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=before.start_mark)
+        return super().construct_sequence(node, deep)
+
 
 def read_rig_file(path: str | Path) -> RigFile:
     path = Path(path)
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is over {_MAX_BYTES} bytes, too large for a rig file")
     try:
-        return RigFile.model_validate(yaml.load(path.read_bytes(), _TextLoader), context={"folder": path.parent})
+        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
+        return RigFile.model_validate(yaml.load(text, _TextLoader), context={"folder": path.parent})
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError):
+    except (yaml.YAMLError, UnicodeDecodeError, RecursionError):
         raise InputError(f"{path} is not YAML text in UTF-8") from None
     except ValidationError as error:
         raise InputError(f"{path}: {describe_invalid(error)}") from None

@@ -64,7 +64,8 @@ def decode_depth(message: Any) -> np.ndarray:
 
 
 def _known_metres(values: np.ndarray, metres_per_unit: float) -> np.ndarray:
-    depth_m = np.multiply(values, np.float32(metres_per_unit), dtype=np.float32)
+    with np.errstate(invalid="ignore"):
+        depth_m = np.multiply(values, np.float32(metres_per_unit), dtype=np.float32)
     np.copyto(depth_m, np.nan, where=(depth_m <= 0) | (depth_m == np.inf))
     return depth_m
 
@@ -78,6 +79,8 @@ def _bytes(message: Any) -> np.ndarray:
 
 
 def decode_image_file(data: np.ndarray, flags: int) -> np.ndarray:
+    if bytes(data[:4]) == _PNG_SIGNATURE:
+        _check_png_chunks(data)
     try:
         # Calibration describes the sensor's own rows, whichever way up an EXIF tag says it was held.
         image = cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
@@ -86,6 +89,17 @@ def decode_image_file(data: np.ndarray, flags: int) -> np.ndarray:
     if image is None:
         raise DamagedImageError("the data is not a readable JPEG, PNG or TIFF")
     return image
+
+
+def _check_png_chunks(data: np.ndarray) -> None:
+    """OpenCV allocates what a chunk's length says, so one damaged byte there can cost gigabytes."""
+    at = 8
+    while at + 8 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data.data, at)
+        at += length + 12
+        if kind == b"IEND" and at <= len(data):
+            return
+    raise DamagedImageError("the PNG is damaged or cut short")
 
 
 def _raw_pixels(message: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,6 +16,11 @@ _SEPARATORS = ",;\t| "
 _MAX_LINES_ABOVE_HEADER = 50
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
 _MAYBE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+# Thousands separators are dropped only where a different decimal mark shows what they are.
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*(?!\1)[.,]\d+", re.ASCII)
+# Only the units that the tables are in: any other must not pass unnoticed.
+_UNIT = re.compile(r"\s*[(\[](s|m|px)[)\]]$|^(s|m|px|-)$")
+_COMMENT = re.compile(r"```|#(?!#|[A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's #REF! or ####
 _MAX_SECONDS = 9_000_000_000  # just under 2^63 nanoseconds
 
 
@@ -31,7 +37,9 @@ class Row:
         return self.cells.get(column, "")
 
     def number(self, column: str) -> Decimal:
-        text = self.text(column).replace("\N{MINUS SIGN}", "-")
+        text = unicodedata.normalize("NFKC", self.text(column)).replace("\N{MINUS SIGN}", "-")
+        if grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped[1], "")
         if not _NUMBER.fullmatch(text):
             raise self.error(f"{column} is {text!r}, not a plain number" if text else f"{column} is empty")
         for mark in ".,":
@@ -76,7 +84,7 @@ class Table:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         for raw_cells in reader:
             cells = [cell.strip() for cell in raw_cells]
-            if not any(cells) or cells[0].startswith("#") or _column_names(cells) == columns:
+            if not any(cells) or _COMMENT.match(cells[0]) or _is_heading(cells, columns):
                 continue
             row = Row(self, header_line + reader.line_num, dict(zip(columns, chain(cells, repeat("")), strict=False)))
             if any(cells[len(columns) :]):
@@ -99,7 +107,15 @@ class Table:
 
 
 def _column_names(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+    return [re.sub(r"[\s-]+", "_", _UNIT.sub("", cell.strip().lower())) for cell in cells]
+
+
+def _is_heading(cells: list[str], columns: list[str]) -> bool:
+    """A row of units, or the header again, as joined files have it."""
+    if cells[0][:1].isdigit():
+        return False
+    names = _column_names(cells)
+    return names == columns or not any(names)
 
 
 def seconds_text(t_ns: int) -> str:
