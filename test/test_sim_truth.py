@@ -1,5 +1,7 @@
 """The simulator's truth against its own images, by means that share no code with it."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from mer_tracker_ros.sim.event_sensor import DARK
 from mer_tracker_ros.sim.motions import MOTIONS
 from mer_tracker_ros.sim.simulation import Simulation
 from mer_tracker_ros.sim.spec import SceneSpec
+from mer_tracker_ros.sim.view import View
 from mer_tracker_ros.sync.event_stream import EventStream
 from mer_tracker_ros.sync.transforms import TransformTree
 
@@ -81,6 +84,15 @@ def test_depth_in_the_bag_agrees_with_positions_and_visibility(tiny_scene):
     assert min(len(gaps_seen), len(gaps_hidden)) > 200
     assert np.percentile(np.abs(gaps_seen), 90) < 0.003
     assert np.mean(np.array(gaps_hidden) > 0.003) > 0.99
+
+
+def test_drawing_only_what_moves_gives_the_same_image():
+    simulation = Simulation(SceneSpec(width=240, height=180, occluders=12))
+    scene, stage = simulation.scene, simulation.stage
+    swaying_by_nothing = replace(stage, sway=np.zeros((2, 6)))
+    for camera in stage.rig.cameras:
+        quick, whole = (View(scene, one, camera).image([0.3, 0.31]) for one in (stage, swaying_by_nothing))
+        assert np.mean(np.abs(quick - whole) > 0.01) < 0.003  # but for a post's edge in front of a body
 
 
 @pytest.mark.parametrize("moving_rig", [False, True])

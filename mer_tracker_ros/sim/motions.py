@@ -100,9 +100,9 @@ def chain(rng: Rng, duration_s: float, gravity: float) -> Motion:
     for link in reversed(range(links)):
         geom = _geom("box", (0.94 * half, *rng.uniform(0.03, 0.043, 2)), (half, 0, 0), 'contype="0"')
         xml = f'<body pos="{2 * half * (link > 0)} 0 0"><joint type="ball" damping="0.002"/>{geom}{xml}</body>'
-    xml = f'<body pos="0 0 {rng.uniform(0.68, 0.76)}" euler="0 0 {rng.uniform(0, 360)}">{xml}</body>'
+    xml = f'<body pos="0 0 {rng.uniform(0.6, 0.66)}" euler="0 0 {rng.uniform(0, 360)}">{xml}</body>'
     spin = rng.normal(0, 1.2, (links, 3))
-    spin[:, 1] += rng.uniform(3, 6) * (np.arange(links) == 0) + 1
+    spin[:, 1] += rng.uniform(2, 4) * (np.arange(links) == 0) + 0.5
     return run(xml, duration_s, gravity, start_velocity=spin.ravel())
 
 

@@ -138,6 +138,7 @@ def draw(
     texels: np.ndarray,
     mip_levels: np.ndarray,
     light_camera: np.ndarray,
+    first_drawn: int,
     behind: np.ndarray,
     weight: float,
     image: np.ndarray,
@@ -146,8 +147,8 @@ def draw(
 ) -> None:
     """Add weight * (bodies - behind) to `image`, [H, W, 3] BGR or [H, W, 1] luma, where bodies cover it.
 
-    Pixels that lie wholly on one face also get their depth and body. `face_mapping[B, 6, 7]` is a 2x3 map
-    from face coordinates to texels, then texels per metre.
+    Bodies before `first_drawn` only hide others. Pixels that lie wholly on one face also get their depth and body.
+    `face_mapping[B, 6, 7]` is a 2x3 map from face coordinates to texels, then texels per metre.
     """
     height, width, channels = image.shape
     first_channel = 0 if channels == 3 else 3
@@ -200,7 +201,7 @@ def draw(
 
     for tile in range(len(tile_cones)):
         count = _bodies_in_cone(tile_cones[tile], spheres, m, candidates)
-        if count == 0:
+        if count == 0 or candidates[count - 1] < first_drawn:
             continue
         top, left = int(tile_cones[tile, 5]), int(tile_cones[tile, 6])
         rows, columns = min(TILE_PX, height - top), min(TILE_PX, width - left)
@@ -210,7 +211,7 @@ def draw(
                 ray = corner_rays[row, column, 0], corner_rays[row, column, 1], corner_rays[row, column, 2]
                 body, t = nearest(ray, count)
                 corner_face[i, j] = -1
-                if body >= 0:
+                if body >= first_drawn:
                     origin, step = _local_ray(m, body, ray)
                     corner_face[i, j] = 6 * body + _surface(shapes[body], origin, step, t)[0]
         for i in range(rows):
@@ -223,7 +224,7 @@ def draw(
                     right, down = (0.5, 0.5) if whole else (_SUBPIXELS[k, 0], _SUBPIXELS[k, 1])
                     ray = _ray_within(corner_rays, row, column, right, down)
                     body, t = nearest(ray, count)
-                    if body >= 0:
+                    if body >= first_drawn:
                         share = weight if whole else weight / len(_SUBPIXELS)
                         shade(row, column, body, ray, t, tile_cones[tile, 4], share)
                         depth_m[row, column] = t * ray[2] if whole else math.nan

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mer_tracker_ros.sim.motions import MOTIONS
-from mer_tracker_ros.sim.physics import SAMPLE_HZ
+from mer_tracker_ros.sim.physics import ROOM_HALF_WIDTH, SAMPLE_HZ
 from mer_tracker_ros.sim.raycast import BOX, CAN, TRIANGLE
 from mer_tracker_ros.sim.spec import FIRST_QUERY_S, Look, SceneSpec
 from mer_tracker_ros.sim.stage import Stage
@@ -49,8 +49,8 @@ class Scene:
 
 def _room(stage: Stage) -> np.ndarray:
     cameras = stage.camera_positions()
-    low = np.minimum([-1.9, -1.9, 0], cameras.min(0) - 0.2)
-    high = np.maximum([1.9, 1.9, 2.4], cameras.max(0) + 0.2)
+    low = np.minimum([-ROOM_HALF_WIDTH, -ROOM_HALF_WIDTH, 0], cameras.min(0) - 0.2)
+    high = np.maximum([ROOM_HALF_WIDTH, ROOM_HALF_WIDTH, 2.4], cameras.max(0) + 0.2)
     return np.column_stack([np.diag(high - low) / 2, (high + low) / 2])
 
 

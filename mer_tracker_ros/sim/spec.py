@@ -12,7 +12,7 @@ from mer_tracker_ros.io.invalid import describe_invalid
 from mer_tracker_ros.rig import MAX_CAMERAS
 
 # Raise this whenever the same spec would give another recording, so that stored suites are made again.
-GENERATOR_VERSION = 1
+GENERATOR_VERSION = 2
 START_NS = 1_750_000_000 * 10**9
 FIRST_QUERY_S = 0.1
 MAX_DURATION_S = 60.0

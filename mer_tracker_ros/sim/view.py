@@ -1,7 +1,7 @@
 """Noise-free linear images of a scene through one camera."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
@@ -18,7 +18,7 @@ _BOX_DIAGONALS = np.array([[1, 1, 1], [1, 1, -1], [1, -1, 1], [-1, 1, 1]]).T
 
 
 class View:
-    """The room is drawn once for a fixed camera; after that only the pixels that bodies cover cost time."""
+    """What is still is drawn once for a fixed camera; after that, only the pixels that moving bodies cover."""
 
     def __init__(self, scene: Scene, stage: Stage, camera: Camera, *, colour: bool = False) -> None:
         assert camera.lens
@@ -32,10 +32,12 @@ class View:
 
     def image(self, times_s: Sequence[float]) -> np.ndarray:
         """Mean radiance over the times, float32 [H, W, 3] BGR or [H, W, 1] luma; white is 1."""
-        room = self._room(times_s)
-        image = room.copy()
+        is_fixed = self._stage.sway is None
+        behind = self._room_and_posts if is_fixed else self._moving_room(times_s)
+        first_drawn = self._scene.first_moving - 1 if is_fixed else 0
+        image = behind.copy()
         for t_s in times_s:
-            self._draw(_BODIES, t_s, room, 1 / len(times_s), image, *self._unused)
+            self._draw(_BODIES, t_s, behind, 1 / len(times_s), image, *self._unused, first_drawn=first_drawn)
         return image
 
     def surfaces(self, t_s: float) -> tuple[np.ndarray, np.ndarray]:
@@ -63,9 +65,14 @@ class View:
         xyz_camera = rays * np.where(np.isfinite(to_body), to_body, to_room)[:, None]
         return xyz_camera @ world_from_camera[:3, :3].T + world_from_camera[:3, 3]
 
-    def _room(self, times_s: Sequence[float]) -> np.ndarray:
-        if self._stage.sway is None:
-            return self._room_at(0)
+    @cached_property
+    def _room_and_posts(self) -> np.ndarray:
+        room = self._draw_room(0)
+        image = room.copy()
+        self._draw(slice(1, self._scene.first_moving), 0.0, room, 1.0, image, *self._unused)
+        return image
+
+    def _moving_room(self, times_s: Sequence[float]) -> np.ndarray:
         steps = np.asarray(times_s) / _ROOM_PERIOD_S
         room = np.zeros(self._shape, np.float32)
         for step in range(int(np.floor(steps.min())), int(np.ceil(steps.max())) + 1):
@@ -83,7 +90,9 @@ class View:
         poses[:, :, 3] -= world_from_camera[:3, 3]
         return world_from_camera, world_from_camera[:3, :3].T @ poses
 
-    def _draw(self, bodies: slice, t_s: float, behind: np.ndarray, weight: float, *outputs: np.ndarray) -> None:
+    def _draw(
+        self, bodies: slice, t_s: float, behind: np.ndarray, weight: float, *outputs: np.ndarray, first_drawn: int = 0
+    ) -> None:
         scene = self._scene
         world_from_camera, camera_from_local = self._poses(bodies, t_s)
         centres = camera_from_local[:, :, 3]
@@ -99,6 +108,7 @@ class View:
             scene.texels,
             scene.mip_levels,
             scene.light_world @ world_from_camera[:3, :3],
+            first_drawn,
             behind,
             weight,
             *outputs,
