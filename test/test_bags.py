@@ -85,6 +85,12 @@ def test_static_transforms_recorded_late_come_first(opened):
     assert messages[0].arrival_ns == messages[3].arrival_ns
 
 
+def test_static_messages_at_time_zero_do_not_move_the_start(opened):
+    records = [(topic, record_ns if "image" in topic else 0, message) for topic, record_ns, message in two_cameras()]
+    assert opened(records).start_ns == T0
+    assert len(of_type(opened(records, start_s=0.1), Frame)) == 10
+
+
 def test_a_moving_rig_is_left_to_tf_in_odom(opened):
     records = without(two_cameras(), "/tf_static")
     records.append(("/tf_static", tf(("map", "odom", 5.0), ("rig", "a", 0.1), ("rig", "b", 0.2))))

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from small_bags import T0, image, info, packet, two_cameras, write_bag
@@ -5,6 +8,7 @@ from small_bags import T0, image, info, packet, two_cameras, write_bag
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.recording import open_recording
+from mer_tracker_ros.io.rig_file import CameraEntry, LensEntry, PoseEntry, RigFile, read_rig_file
 
 RIG = """version: 1
 recording: bag
@@ -98,3 +102,14 @@ def test_damaged_rig_files_raise_only_input_errors(opened):
         except InputError:
             refused += 1
     assert refused > 80
+
+
+def test_the_manual_has_valid_examples_and_every_key(tmp_path):
+    manual = (Path(__file__).parents[1] / "docs/inputs.md").read_text()
+    examples = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    assert examples
+    for example in examples:
+        (tmp_path / "rig.yaml").write_text(example)
+        assert read_rig_file(tmp_path / "rig.yaml").cameras
+    for section in (RigFile, CameraEntry, LensEntry, PoseEntry):
+        assert [key for key in section.model_fields if f"`{key}`" not in manual] == []

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 _TF_SAMPLE_NS = 2 * NS_PER_S  # long enough to hear every broadcaster of 1 Hz or more
 _TF_LEAD_NS = NS_PER_S  # transforms from before the span let its first poses be interpolated
 _SAMPLE_NS = NS_PER_S // 25
+_MAX_WAIT_FOR_CAMERAS_NS = 3600 * NS_PER_S  # converters often write static messages at time zero
 _MAX_STATIC_MESSAGES = 1000
 _MAX_DAMAGED_AT_START = 10
 _MAX_STAMP_LEAD_NS = NS_PER_S // 2
@@ -34,9 +35,12 @@ class BagSource:
     def __init__(self, path: Path, entries: dict[str, CameraEntry], span: Span) -> None:
         self._parts = bag_parts(path)
         with closing(BagFiles(self._parts)) as bag:
-            start_ns, stop_ns = self._record_span_ns = span.within(bag.first_record_ns, bag.last_record_ns)
             kinds = (IMAGE, COMPRESSED_IMAGE, EVENT_PACKET)
             firsts = bag.first_records([topic for topic, kind in bag.types.items() if kind in kinds])
+            first_ns = min((first.record_ns for first in firsts.values()), default=bag.first_record_ns)
+            if first_ns - bag.first_record_ns < _MAX_WAIT_FOR_CAMERAS_NS:
+                first_ns = bag.first_record_ns
+            start_ns, stop_ns = self._record_span_ns = span.within(first_ns, bag.last_record_ns)
             streams = {topic: _stream(bag, first, entries) for topic, first in firsts.items()}
             # Delays are sampled at both ends: a recorder often takes its first messages late, in a burst.
             early = [*firsts.values(), *(bag.records(firsts, start_ns, start_ns + _SAMPLE_NS) if span.start_ns else ())]

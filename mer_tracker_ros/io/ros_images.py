@@ -129,7 +129,7 @@ def convert_pixels(pixels: np.ndarray, layout: str, colour: bool) -> np.ndarray:
     if layout == target:
         return pixels
     if layout == "NV24":
-        return cv2.cvtColor(pixels, cv2.COLOR_YUV2BGR) if colour else pixels[..., 0].copy()
+        return cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2BGR) if colour else pixels[..., 0].copy()
     is_yuv = layout in ("UYVY", "YUY2", "NV12", "NV21")
     try:
         return cv2.cvtColor(
