@@ -10,6 +10,8 @@ import typer
 from pydantic import ValidationError
 
 from mer_tracker_ros.cli.bench import bench
+from mer_tracker_ros.cli.evaluate import evaluate
+from mer_tracker_ros.cli.pictures import export, render, view
 from mer_tracker_ros.cli.simulate import simulate
 from mer_tracker_ros.cli.track import track
 from mer_tracker_ros.errors import InputError
@@ -19,6 +21,10 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(track)
 app.command()(bench)
 app.command()(simulate)
+app.command("eval")(evaluate)
+app.command()(render)
+app.command()(view)
+app.command()(export)
 
 # Newer Typer carries its own copy of Click, and exports neither's UsageError.
 _UsageError: type[Exception] = typer.BadParameter.__mro__[1]

@@ -1,0 +1,1 @@
+"""Baselines, scores, reports and pictures. Nothing here is used by the tracker."""
