@@ -57,7 +57,7 @@ def test_track_follows_queries_and_sums_up(folder, run):
 def test_python_gives_the_same_tracks_as_the_command(folder, run):
     assert run("track bag --start 0.1 --duration 0.2 --max-points 9 --out command.npz")[0] == 0
     expected = read_tracks("command.npz")
-    assert 0 < len(expected.ids) and np.isfinite(expected.uv[-1, :, 0]).sum() <= 9
+    assert len(expected.ids) > 0 and np.isfinite(expected.uv[-1, :, 0]).sum() <= 9
     assert T0 + 90 * MS <= expected.t_ns[0] < expected.t_ns[-1] <= T0 + 302 * MS
     for out in (None, "python.mcap"):
         tracks = track("bag", start_s=0.1, duration_s=0.2, config=Config(max_points=50), max_points=9, out=out)

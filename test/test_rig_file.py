@@ -84,6 +84,7 @@ def test_a_rig_file_overrides_the_bag(opened, tmp_path):
         (RIG.replace("[-1e-1,", "[-0,1,"), "line 6: write -0,1 with a decimal point"),
         (RIG.replace("fx: 50", "fx: nan"), "lens.fx"),
         (RIG.replace("parent: rig", "parent: base"), "camera fast has no pose"),
+        (RIG.replace("    events", "\tevents"), "has tabs"),
         ("", "must hold keys"),
     ],
 )

@@ -193,11 +193,12 @@ def read_rig_file(path: str | Path) -> RigFile:
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is over {_MAX_BYTES} bytes, too large for a rig file")
     try:
-        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
-        return RigFile.model_validate(yaml.load(text, _TextLoader), context={"folder": path.parent})
+        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
+        return RigFile.model_validate(yaml.load(text.expandtabs(2), _TextLoader), context={"folder": path.parent})
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}") from None
+        hint = " (the file has tabs; indent with spaces alone)" if "\t" in text else ""
+        raise InputError(f"{path}{line}: {error.problem}{hint}") from None
     except (yaml.YAMLError, UnicodeDecodeError, RecursionError):
         raise InputError(f"{path} is not YAML text in UTF-8") from None
     except ValidationError as error:
