@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from mer_tracker_ros.cli.main import main
 from mer_tracker_ros.io.recording import open_recording
 from mer_tracker_ros.messages import EventPacket, Frame
+from mer_tracker_ros.sim.spec import EventSpec, FrameSpec, SceneSpec
 from mer_tracker_ros.sync.event_stream import EventStream
 
 SMALL = ["--duration", "0.05", "--set", "width=96", "--set", "height=72"]
@@ -130,3 +132,11 @@ def test_high_rate_video_becomes_events_and_blurred_frames(tmp_path, capsys, sou
         bright, dark = np.median(linear[row > 195]), np.median(linear[row < 75])
         covered_px = ((linear - dark) / (bright - dark)).sum()
         assert covered_px == pytest.approx(8 + 600 * (stream.frame_time_ns(frame.t_ns) / 1e9 - start_s), abs=0.6)
+
+
+def test_the_manual_lists_every_setting():
+    manual = (Path(__file__).parents[1] / "docs/simulation.md").read_text(encoding="utf-8")
+    for prefix, model in (("", SceneSpec), ("frames.", FrameSpec), ("events.", EventSpec)):
+        for key, field in model.model_fields.items():
+            if field.description:
+                assert f"| `{prefix}{key}` | {str(field.default).lower().strip('{}')} | {field.description} |" in manual

@@ -52,7 +52,7 @@ class SceneSpec(_Settings):
     seed: int = Field(default=0, ge=0, description="Decides shapes, motion, textures, camera placement and noise.")
     duration_s: float = Field(default=0.8, ge=0.05, le=MAX_DURATION_S, description="From the first queries on.")
     scale: float = Field(default=1, ge=0.1, le=10, description="At 1 the cameras stand about 1.3 m from the action.")
-    look: Look = Field(default="photo", description="Texture of the moving bodies.")
+    look: Look = Field(default="photo", description="Texture of the moving bodies: photo, weak or repeated.")
     occluders: int = Field(default=0, ge=0, le=32, description="Still posts between the cameras and the action.")
     moving_at_start: bool = Field(default=False, description="Otherwise bodies rest until 40 ms after the queries.")
     light: float = Field(default=1, ge=0.01, le=1, description="Less light is darker, noisier and slows event pixels.")
