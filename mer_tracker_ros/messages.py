@@ -100,3 +100,13 @@ class Tracks:
     visible: np.ndarray  # bool [N]
     state: np.ndarray  # uint8 [N], a TrackState
     age_s: np.ndarray  # float32 [N]
+
+
+@dataclass(frozen=True, slots=True)
+class PartMotion:
+    """The rigid motion of the piece of surface that a 3D track rides on."""
+
+    part_id: int
+    world_from_part: np.ndarray  # [4, 4]; at the part's centre, with the world's axes when it was first tracked
+    velocity_m_per_s: np.ndarray  # [3], of that centre
+    spin_rad_per_s: np.ndarray  # [3], about the world's axes

@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from mer_tracker_ros.config import MAX_POINTS, Config
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.messages import Message, Query, Tracks
+from mer_tracker_ros.messages import Message, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.sync.synchronizer import Synchronizer
 from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS
-from mer_tracker_ros.tracking.pipeline import Pipeline3D
+from mer_tracker_ros.tracking.pipeline import Pipeline3D, Stages
 from mer_tracker_ros.tracking.planar.pipeline import Pipeline2D
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
@@ -27,16 +27,24 @@ _READ_AHEAD_TICKS = 16
 class Tracker:
     """Causal and repeatable: the same messages give the same tracks, however they are fed. Use it from one thread."""
 
-    def __init__(self, rig: Rig, config: Config | None = None, queries: Iterable[Query] | None = None) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        config: Config | None = None,
+        queries: Iterable[Query] | None = None,
+        *,
+        stages: Stages | None = None,
+    ) -> None:
         """With `queries` None the tracker chooses points itself; give an empty list to add them all later."""
         self.rig, self.config = rig, config or Config()
-        self._synchronizer = Synchronizer(rig, self.config)
+        self.synchronizer = Synchronizer(rig, self.config)
         self._input_watch, self._stage_watch = Stopwatch(), Stopwatch()
         self._queries: list[Query] = []  # still to come, in time order
         self._used_ids: set[int] = set()
         self._live_points = 0
-        pipeline = Pipeline2D if rig.dimensions == 2 else Pipeline3D
-        self._pipeline = pipeline(rig, self.config, self._stage_watch, self._free_ids() if queries is None else None)
+        self._tick_ns = 0
+        shared = rig, self.config, self._stage_watch, self._free_ids() if queries is None else None
+        self._pipeline = Pipeline2D(*shared) if rig.dimensions == 2 else Pipeline3D(*shared, stages or Stages())
         self.add_queries(queries or ())
 
     @property
@@ -57,18 +65,32 @@ class Tracker:
         self._used_ids.update(added)
         self._queries = sorted([*self._queries, *added.values()], key=lambda query: (query.t_ns, query.id))
 
+    def remove_points(self, ids: Iterable[int]) -> None:
+        """End these tracks, and drop their queries if they have not started. Unknown ids are ignored."""
+        unwanted = set(ids)
+        self._queries = [query for query in self._queries if query.id not in unwanted]
+        self._pipeline.remove(list(unwanted))
+
+    def unused_id(self) -> int:
+        """An id for a new query."""
+        return max(self._used_ids, default=-1) + 1
+
+    def part_motion(self, track_id: int) -> PartMotion | None:
+        """At the latest tick; None for a track that is not live, and in 2D."""
+        return self._pipeline.part_motion(track_id, self._tick_ns) if isinstance(self._pipeline, Pipeline3D) else None
+
     def push(self, message: Message) -> list[Tracks]:
         """Take the next message to arrive; returns the ticks that fell due before it."""
         self._input_watch.start()
-        return [self._process(tick) for tick in self._synchronize(message)]
+        return [self.process(tick) for tick in self._synchronize(message)]
 
     def advance(self, now_ns: int) -> list[Tracks]:
         """The ticks that are due by now, for when no message comes."""
-        return [self._process(tick) for tick in self._synchronizer.advance(now_ns)]
+        return [self.process(tick) for tick in self.synchronizer.advance(now_ns)]
 
     def finish(self) -> list[Tracks]:
         """The ticks up to the last message."""
-        return [self._process(tick) for tick in self._synchronizer.finish()]
+        return [self.process(tick) for tick in self.synchronizer.finish()]
 
     def run(self, messages: Iterable[Message]) -> Iterator[Tracks]:
         """Push every message and finish, reading and decoding ahead on a second thread."""
@@ -77,7 +99,7 @@ class Tracker:
             ahead = deque(reader.submit(next, ticks, None) for _ in range(_READ_AHEAD_TICKS))
             while (tick := ahead.popleft().result()) is not None:
                 ahead.append(reader.submit(next, ticks, None))
-                yield self._process(tick)
+                yield self.process(tick)
         finally:
             reader.shutdown(cancel_futures=True)
 
@@ -92,14 +114,16 @@ class Tracker:
         for message in messages:
             self._input_watch.lap("reading")
             yield from self._synchronize(message)
-        yield from self._synchronizer.finish()
+        yield from self.synchronizer.finish()
 
     def _synchronize(self, message: Message) -> list[Tick]:
-        ticks = list(self._synchronizer.push(message))
+        ticks = list(self.synchronizer.push(message))
         self._input_watch.lap("synchronizer")
         return ticks
 
-    def _process(self, tick: Tick) -> Tracks:
+    def process(self, tick: Tick) -> Tracks:
+        """Run the stages on a tick, for callers that run the synchronizer elsewhere."""
+        self._tick_ns = tick.t_ns
         self._stage_watch.start()
         stale, due = (
             bisect.bisect_right(self._queries, t_ns, key=lambda query: query.t_ns)

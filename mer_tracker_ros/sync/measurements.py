@@ -45,6 +45,11 @@ class FrameView:
     pyramid: tuple[np.ndarray, ...]  # grey; pixel i of a level lies on pixel 2i of the level before
     period_s: float  # since this camera's previous frame
 
+    @property
+    def exposure_s(self) -> float:
+        """Images do not say; this is what auto-exposure gives indoors."""
+        return min(0.01, self.period_s / 2)
+
 
 @dataclass(frozen=True, slots=True)
 class FrameStep:

@@ -10,8 +10,8 @@ from mer_tracker_ros.geometry.rigid import row_of
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S, EventStep, Viewpoint
 from mer_tracker_ros.tracking.event_images import choose_width, slice_picture
-from mer_tracker_ros.tracking.matcher import PATCH_RADIUS, new_scratch
-from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, PART_DOF, Evidence, Motion, no_evidence
+from mer_tracker_ros.tracking.matcher import MAX_SEARCH_PX, PATCH_RADIUS, new_scratch
+from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, PART_DOF, RIGID_DOF, Evidence, Motion, no_evidence
 from mer_tracker_ros.tracking.scene import (
     Outlook,
     Scene,
@@ -20,7 +20,7 @@ from mer_tracker_ros.tracking.scene import (
     pixel_of,
     visible_surfels,
 )
-from mer_tracker_ros.tracking.solver import ROW, fit_motion
+from mer_tracker_ros.tracking.solver import ROW, Fit, fit_motion
 from mer_tracker_ros.tracking.surfel_matching import Matches, MatchSettings, Shot, match_surfels, new_matches
 from mer_tracker_ros.tune import T
 
@@ -28,7 +28,9 @@ _SLICE_S = 1 / SLICES_PER_S
 
 
 class EventSettings(NamedTuple):
-    match: MatchSettings = MatchSettings(T("e_search", 5), T("e_score", 0.45), T("e_contrast", 1.0), T("e_floor", 0.25))
+    match: MatchSettings = MatchSettings(
+        T("e_search", 5), T("e_score", 0.45), T("e_contrast", 1.0), T("e_floor", 0.25), False
+    )
     samples: int = T("e_n", 24)
     margin: float = T("e_margin", 0.05)
     resting_margin: float = T("e_rmargin", 0.5)
@@ -36,6 +38,7 @@ class EventSettings(NamedTuple):
     min_activity: float = T("e_quiet", 0.08)
     max_travel_px: float = T("e_travel", 6.0)
     independent_matches: float = T("e_indep", 20.0)
+    good_share: float = T("e_good", 0.4)
     min_inliers: int = T("e_mininl", 5)
     min_share: float = T("e_share", 0.25)
     jolt_s: float = T("e_jolt", 0.015)
@@ -44,27 +47,37 @@ class EventSettings(NamedTuple):
 class _Tally(NamedTuple):
     """Per part, over the views so far."""
 
+    unsettled: np.ndarray
+    inliers: np.ndarray
     matched: np.ndarray
     tried: np.ndarray
     quiet_views: np.ndarray
     widest: np.ndarray
 
 
-class EventPatchTracker:
-    def __init__(self) -> None:
-        self._settings = EventSettings()
+_NEAR = EventSettings()
+# An impact or a sudden start leaves the prediction far behind.
+_WIDE = _NEAR._replace(
+    match=_NEAR.match._replace(search_px=MAX_SEARCH_PX), jolt_s=T("e_jolt2", 0.3), min_share=T("e_share2", 0.3)
+)
 
+
+class EventPatchTracker:
     def measure(self, step: EventStep, outlook: Outlook) -> Evidence:
         scene, prior, resting, rest_pose = outlook
-        parts, capacity = len(resting), self._settings.samples * len(step.views)
-        rows, tally = np.empty((parts, capacity, 2, ROW)), _Tally(*np.zeros((4, parts), np.int64))
-        for view in step.views:
-            _match_view(
-                scene, prior.mean, resting, view.viewpoint, view.sums, view.intact_slices, self._settings, rows, tally
-            )
+        parts = len(resting)
         evidence = no_evidence(step.t_ns, True, parts, PART_DOF)
         evidence.kind[resting], evidence.around[resting] = AT_REST, rest_pose[resting]
-        _fit_rates(rows, tally, prior, resting, self._settings, evidence)
+        rows, inliers = np.empty((parts, _NEAR.samples * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
+        unsettled = np.ones(parts, np.bool_)
+        for settings in (_NEAR, _WIDE):
+            tally = _Tally(unsettled, inliers, *np.zeros((4, parts), np.int64))
+            for view in step.views:
+                _match_view(
+                    scene, prior.mean, resting, view.viewpoint, view.sums, view.intact_slices, settings, rows, tally
+                )
+            if not _fit_rates(rows, tally, prior, resting, settings, evidence):
+                break
         return evidence
 
 
@@ -82,7 +95,7 @@ def _match_view(
 ) -> None:
     placement, scratch, spare = parts_from_camera(viewpoint, means), new_scratch(), new_matches(rows.shape[1])
     for part in range(len(means)):
-        if resting[part] and tally.quiet_views[part]:
+        if not tally.unsettled[part] or (resting[part] and tally.quiet_views[part]):
             continue
         mean = means[part]
         margin = settings.resting_margin if resting[part] else settings.margin
@@ -117,7 +130,7 @@ def _match_view(
         newest = slice_picture(sums[0], sums[index + 1], left, top, across, down)
         key = Shot(earlier, float(left), float(top), 1.0, viewpoint, mean, (1 - 1.5 * width) * _SLICE_S, 0.0)
         shot = Shot(newest, float(left), float(top), 1.0, viewpoint, mean, (1 - 0.5 * width) * _SLICE_S, 0.0)
-        out = Matches(rows[part], spare.surfel, spare.depth_gradient)
+        out = Matches(rows[part], spare.surfel, spare.depth_gradient, spare.tilt)
         tally.matched[part] = match_surfels(
             scene, part, surfels, key, shot, settings.match, width * _SLICE_S, scratch, out, tally.matched[part]
         )
@@ -128,26 +141,39 @@ def _match_view(
 @kernel
 def _fit_rates(
     rows: np.ndarray, tally: _Tally, prior: Motion, resting: np.ndarray, settings: EventSettings, evidence: Evidence
-) -> None:
+) -> int:
+    """Returns how many parts show events that are still unexplained."""
+    unexplained = 0
     for part in range(len(resting)):
-        if tally.matched[part] < settings.min_inliers or (resting[part] and tally.quiet_views[part]):
+        tried = tally.tried[part]
+        if tried < settings.min_inliers or (resting[part] and tally.quiet_views[part]):
+            tally.unsettled[part] = False
             continue
-        prior_cov = block(prior.cov[part], PART_DOF, PART_DOF, PART_DOF, PART_DOF)
-        for i in range(6):
-            prior_cov[i, i] += prior.usual_noise[part, i] * settings.jolt_s
-        # Wide slices overlap from step to step, so each step brings only a share of new events.
-        fit = fit_motion(rows[part, : tally.matched[part]], prior_cov, np.zeros(PART_DOF), settings.independent_matches)
-        if fit.inliers < max(settings.min_inliers, settings.min_share * tally.tried[part]):
-            continue
-        if resting[part]:
-            significance = 0.0
-            for i in range(PART_DOF):
-                significance += fit.change[i] * fit.pull[i]
-            if significance < 30 or fit.inliers < 0.4 * tally.tried[part]:
-                continue
-        evidence.kind[part] = MEASURED
-        for i in range(PART_DOF):
-            evidence.around[part, i] = prior.mean[part, PART_DOF + i]
-            evidence.pull[part, i] = fit.pull[i] / tally.widest[part]
-            for j in range(PART_DOF):
-                evidence.information[part, i, j] = fit.information[i, j] / tally.widest[part]
+        if tally.matched[part] >= settings.min_inliers:
+            prior_cov = block(prior.cov[part], PART_DOF, PART_DOF, PART_DOF, PART_DOF)
+            for i in range(RIGID_DOF):
+                prior_cov[i, i] += prior.usual_noise[part, i] * settings.jolt_s
+            fit = fit_motion(
+                rows[part, : tally.matched[part]], prior_cov, np.zeros(PART_DOF), settings.independent_matches
+            )
+            tally.unsettled[part] = fit.inliers < settings.good_share * tried
+            needed = max(settings.min_inliers, settings.min_share * tried, 1.3 * tally.inliers[part])
+            if fit.inliers >= needed and not (resting[part] and (tally.unsettled[part] or not _shows_motion(fit))):
+                tally.inliers[part] = fit.inliers
+                evidence.kind[part] = MEASURED
+                # Wide slices overlap from step to step, so each step brings only a share of new events.
+                for i in range(PART_DOF):
+                    evidence.around[part, i] = prior.mean[part, PART_DOF + i]
+                    evidence.pull[part, i] = fit.pull[i] / tally.widest[part]
+                    for j in range(PART_DOF):
+                        evidence.information[part, i, j] = fit.information[i, j] / tally.widest[part]
+        unexplained += tally.unsettled[part]
+    return unexplained
+
+
+@kernel
+def _shows_motion(fit: Fit) -> bool:
+    chi2 = 0.0
+    for i in range(PART_DOF):
+        chi2 += fit.change[i] * fit.pull[i]
+    return chi2 > 30

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from mer_tracker_ros.messages import NS_PER_S, Tracks, TrackState
+from mer_tracker_ros.messages import NS_PER_S, PartMotion, Tracks, TrackState
 from mer_tracker_ros.sync.measurements import FrameStep, Tick, Viewpoint
 from mer_tracker_ros.tracking import still_world
 from mer_tracker_ros.tracking.columns import joined, picked
@@ -15,7 +16,8 @@ from mer_tracker_ros.tracking.lifetime import Lifetime
 from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, NOTHING, PART_DOF, Dynamics, Evidence, Motion
 from mer_tracker_ros.tracking.points import mark_visible, place_points, to_part_frame
 from mer_tracker_ros.tracking.scene import Outlook, build_scene, surface_of
-from mer_tracker_ros.tracking.surface import hull_surface, normals_near
+from mer_tracker_ros.tracking.surface import hull_surface, nearest_surfels
+from mer_tracker_ros.tracking.surface_fit import FitSettings, SurfaceBelief, absorb, new_belief, relax
 from mer_tracker_ros.tune import T
 
 PART_DYNAMICS = Dynamics(
@@ -24,6 +26,7 @@ PART_DYNAMICS = Dynamics(
     group=np.repeat([0, 1, 2], [3, 3, 6]),
     min_agility=np.array([T("minv", 1e-3), T("minw", 1e-3), T("mins", 1e-2)]),
     max_agility=np.array([T("maxv", 4.0), T("maxw", 4.0), T("maxs", 4.0)]),
+    slip_s=T("slip", 0.0003),
     memory_s=T("memory", 0.1),
     caution=T("caution", 2.0),
 )
@@ -43,7 +46,7 @@ class Points(NamedTuple):
     born_ns: np.ndarray
     part: np.ndarray
     local: np.ndarray  # in the part's axes
-    normal: np.ndarray
+    surfel: np.ndarray  # the nearest, counted from the part's first
     rest_xyz: np.ndarray
 
 
@@ -56,10 +59,11 @@ class Fusion3D:
     def __init__(self, cameras: int) -> None:
         self.scene = build_scene([], [])
         self.parts = _new_parts(0, np.zeros((0, PART_DOF)), np.zeros(0))
-        self.points = Points(*np.zeros((3, 0), np.int64), *np.zeros((3, 0, 3)))
+        self.points = Points(*np.zeros((3, 0), np.int64), np.zeros((0, 3)), np.zeros(0, np.int64), np.zeros((0, 3)))
         self.lifetime = Lifetime()
         self._looks = [still_world.new_looks(0) for _ in range(cameras)]
         self._next_part_id = 0
+        self._beliefs: dict[int, SurfaceBelief] = {}
 
     def outlook(self, motion: Motion) -> Outlook:
         return Outlook(self.scene, motion, self.parts.resting, self.parts.rest_pose)
@@ -74,7 +78,7 @@ class Fusion3D:
         distance_m = np.linalg.norm(xyz[:, None] - eyes, axis=-1)
         range_m = np.median(distance_m, axis=1)
         pixel_m = np.median(distance_m / [viewpoint.lens[0] for viewpoint in viewpoints], axis=1)
-        local, normal = np.empty_like(xyz), np.empty_like(xyz)
+        local, surfel = np.empty_like(xyz), np.empty_like(part_of)
         for part in np.unique(part_of[part_of >= 0]):
             local[part_of == part] = to_part_frame(motion.mean[part], xyz[part_of == part])
 
@@ -91,13 +95,13 @@ class Fusion3D:
             part_of[members], local[members] = len(surfaces), xyz[members] - poses[index, :3]
             surfaces.append(hull_surface(local[members], part_pixel_m[index]))
         for part in np.unique(part_of):
-            normal[part_of == part] = normals_near(surfaces[part], local[part_of == part])
+            surfel[part_of == part] = nearest_surfels(surfaces[part], local[part_of == part])
 
         new_ids = range(self._next_part_id, self._next_part_id + len(groups))
         self._next_part_id = new_ids.stop
         self.scene = build_scene([*self.scene.part_ids, *new_ids], surfaces)
         self.parts = joined(self.parts, _new_parts(t_ns, poses, part_pixel_m))
-        self.points = joined(self.points, Points(ids, np.full(len(ids), t_ns), part_of, local, normal, xyz))
+        self.points = joined(self.points, Points(ids, np.full(len(ids), t_ns), part_of, local, surfel, xyz))
         self._looks = [joined(looks, still_world.new_looks(len(ids))) for looks in self._looks]
         self._pick_points(np.argsort(self.points.part, kind="stable"))
         return poses, noise
@@ -130,22 +134,35 @@ class Fusion3D:
         parts.resting[still], parts.doubt[still] = True, 0
         tried = findings.agreement >= 0
         parts.doubt[tried] += 0.15 * (1 - findings.agreement[tried] - parts.doubt[tried])
-        for surfel, gradient, residual in findings.corrections if T("refine", 1) else ():
-            variance = scene.sigma_m[surfel] ** 2 * T("refine_gain", 0.5)
-            times = np.bincount(surfel)[surfel]
-            np.add.at(
-                scene.xyz, surfel, scene.normal[surfel] * (variance * (gradient * residual).sum(1) / times)[:, None]
-            )
-            scene.sigma_m[surfel] *= np.sqrt(np.maximum(1 - variance * (gradient**2).sum(1), T("refine_min", 0.7)))
+        for part, correction in findings.corrections.items():
+            surface, part_id = surface_of(scene, part), int(scene.part_ids[part])
+            if not surface.has_shape:
+                continue
+            if part_id not in self._beliefs:
+                self._beliefs[part_id] = new_belief(surface)
+            absorb(self._beliefs[part_id], correction, FitSettings())
+            relax(surface.xyz, surface.normal, surface.sigma_m, self._beliefs[part_id], FitSettings())
+
+    def remove_points(self, ids: Sequence[int]) -> None:
+        self._pick_points(np.flatnonzero(~np.isin(self.points.id, ids)))
+
+    def part_motion(self, track_id: int, motion: Motion) -> PartMotion | None:
+        for part in self.points.part[self.points.id == track_id]:
+            mean, world_from_part = motion.mean[part], np.eye(4)
+            world_from_part[:3] = np.column_stack([cv2.Rodrigues(mean[3:6])[0], mean[:3]])
+            return PartMotion(int(self.scene.part_ids[part]), world_from_part, mean[12:15], mean[15:18])
+        return None
 
     def end_lost_parts(self, t_ns: int) -> np.ndarray | None:
         """The parts that remain, if any ended."""
         alive = self.parts.resting | ~self.lifetime.has_ended(t_ns - self.parts.evidence_ns)
+        alive &= np.bincount(self.points.part, minlength=len(alive)) > 0
         if alive.all():
             return None
         kept = np.flatnonzero(alive)
         self.scene = build_scene(self.scene.part_ids[kept].tolist(), [surface_of(self.scene, part) for part in kept])
         self.parts = picked(self.parts, kept)
+        self._beliefs = {part_id: belief for part_id, belief in self._beliefs.items() if part_id in self.scene.part_ids}
         self._pick_points(np.flatnonzero(alive[self.points.part]))
         self.points = self.points._replace(part=np.searchsorted(kept, self.points.part))
         return kept
@@ -159,10 +176,12 @@ class Fusion3D:
         drift_m = parts.pixel_m * (T("c0", 0.7) + T("c1", 12.0) * parts.doubt**2)
         cov += np.eye(3) * drift_m[points.part, None, None] ** 2
         visible = np.zeros(len(xyz), np.bool_)
+        normal = (
+            self.scene.normal[self.scene.first_surfel[points.part] + points.surfel]
+            * self.scene.is_solid[points.part, None]
+        )
         for viewpoint in filter(None, tick.viewpoints):
-            mark_visible(
-                self.scene, motion.mean, viewpoint, points.part, points.local, points.normal, T("vis", 0.0), visible
-            )
+            mark_visible(self.scene, motion.mean, viewpoint, points.part, points.local, normal, T("vis", 0.0), visible)
         visible &= state == TrackState.TRACKED
         state[~visible & (state == TrackState.TRACKED)] = TrackState.PREDICTED
         age_s = ((tick.t_ns - points.born_ns) / NS_PER_S).astype(np.float32)

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from mer_tracker_ros.tracking.points import to_part_frame
 from mer_tracker_ros.tracking.surface import Surface
@@ -26,5 +28,29 @@ def group_points(xyz: np.ndarray, range_m: np.ndarray) -> list[np.ndarray]:
     """Indices of each group. `range_m` is each point's distance from the cameras, which sets the size of a part."""
     if len(xyz) < 2:
         return [np.array([index]) for index in range(len(xyz))]
-    labels = fcluster(linkage(xyz, "complete"), T("diameter", 0.24) * np.median(range_m), "distance")
-    return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    scale_m = float(np.median(range_m))
+    # Neighbours are linked if they are close, or no further apart than is usual around both.
+    gap_m, neighbour = KDTree(xyz).query(xyz, range(1, min(len(xyz), 9) + 1))
+    spacing_m = gap_m[:, min(len(xyz) - 1, 3)]
+    usual_m = T("gap", 1.5) * np.minimum(spacing_m[:, None], spacing_m[neighbour])
+    rows, nth = np.nonzero(gap_m < np.clip(usual_m, T("link", 0.06) * scale_m, T("link2", 0.11) * scale_m))
+    links = coo_array((np.ones(len(rows)), (rows, neighbour[rows, nth])), (len(xyz), len(xyz)))
+    labels = connected_components(links, directed=False)[1]
+    waiting, groups = [np.flatnonzero(labels == label) for label in np.unique(labels)], []
+    while waiting:
+        members = waiting.pop()
+        length_m, far_side = halve(xyz[members])
+        if length_m > (T("diameter", 0.27) if len(members) > 24 else 0.4) * scale_m:
+            waiting += [members[far_side], members[~far_side]]
+        else:
+            groups.append(members)
+    return groups
+
+
+def halve(xyz: np.ndarray) -> tuple[float, np.ndarray]:
+    """The points' length along their main axis, and which lie past the cut that leaves both sides tightest."""
+    centred = xyz - xyz.mean(axis=0)
+    along = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]
+    ordered, below = np.sort(along), np.arange(1, len(xyz) + 1)
+    separation = np.cumsum(ordered) ** 2 / (below * np.maximum(len(xyz) - below, 1))
+    return float(np.ptp(along)), along > ordered[np.argmax(separation)]

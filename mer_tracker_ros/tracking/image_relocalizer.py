@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, FrameStep, FrameView
-from mer_tracker_ros.tracking.keyframes import Album, Keyframe, exposure_s
+from mer_tracker_ros.tracking.keyframes import Album, Keyframe
 from mer_tracker_ros.tracking.matcher import new_scratch
 from mer_tracker_ros.tracking.motion import (
     AT_REST,
@@ -22,6 +22,7 @@ from mer_tracker_ros.tracking.motion import (
 from mer_tracker_ros.tracking.scene import Outlook, Scene, parts_from_camera, visible_surfels
 from mer_tracker_ros.tracking.solver import INLIER_CHI2, Fit, fit_motion
 from mer_tracker_ros.tracking.surface import MAX_SURFELS
+from mer_tracker_ros.tracking.surface_fit import SurfaceCorrection
 from mer_tracker_ros.tracking.surfel_matching import Matches, MatchSettings, Shot, match_surfels, new_matches
 from mer_tracker_ros.tune import T
 
@@ -31,16 +32,10 @@ _MIN_INLIERS = T("f_mininl", 6)
 _MAX_RADIUS_PX = T("f_radius", 100.0)  # a part that looks larger is matched at a lower resolution
 
 
-class SurfaceCorrection(NamedTuple):
-    surfel: np.ndarray  # rows of the scene
-    gradient: np.ndarray  # [n, 2], by the offset along the normal
-    residual: np.ndarray  # [n, 2], in units of the noise
-
-
 class Findings(NamedTuple):
     evidence: Evidence
     agreement: np.ndarray  # [P], the share of patches that agree; NaN where none could be tried
-    corrections: list[SurfaceCorrection]
+    corrections: dict[int, SurfaceCorrection]
 
 
 @dataclass(slots=True)
@@ -69,7 +64,7 @@ class ImageRelocalizer:
     def measure(self, step: FrameStep, outlook: Outlook) -> Findings:
         scene, prior, still, rest_poses = outlook
         agreement = np.full(len(still), np.nan)
-        evidence, corrections = no_evidence(step.t_ns, False, len(still), PART_DOF), []
+        evidence, corrections = no_evidence(step.t_ns, False, len(still), PART_DOF), {}
         evidence.kind[still], evidence.around[still] = AT_REST, rest_poses[still]
         placements = [parts_from_camera(view.viewpoint, prior.mean) for view in step.views]
         for part in np.flatnonzero(~still).tolist():
@@ -85,14 +80,25 @@ class ImageRelocalizer:
             if found is None or found.fit.inliers < _MIN_INLIERS or found.share < T("f_accept", 0.2):
                 continue
             evidence.kind[part], evidence.around[part] = MEASURED, found.around[:PART_DOF]
-            evidence.information[part], evidence.pull[part] = found.fit.information, found.fit.pull
+            # Errors of calibration and of the stored pictures move all patches alike, so they do not average out.
+            shared = np.repeat([pixel_m**2, (pixel_m / scene.radius_m[part]) ** 2], [3, 9]) * T("f_shared", 0.0) ** 2
+            weakening = np.linalg.inv(np.eye(PART_DOF) + found.fit.information * shared)
+            evidence.information[part], evidence.pull[part] = (
+                weakening @ found.fit.information,
+                weakening @ found.fit.pull,
+            )
             if found.share > T("f_refine", 0.45):
                 good = found.fit.chi2 < INLIER_CHI2
                 rows = found.matches.rows[good]
                 residual = rows[..., PART_DOF] - rows[..., :PART_DOF] @ found.fit.change
-                corrections.append(
-                    SurfaceCorrection(found.matches.surfel[good], found.matches.depth_gradient[good], residual)
-                )
+                gradient = found.matches.depth_gradient[good]
+                # The rows' noise includes the surfel's own uncertainty, which a measurement of it must not.
+                depth = np.column_stack([(gradient**2).sum(axis=1), (gradient * residual).sum(axis=1)])
+                surfel = found.matches.surfel[good]
+                depth /= np.maximum(1 - scene.sigma_m[scene.first_surfel[part] + surfel] ** 2 * depth[:, 0], 0.05)[
+                    :, None
+                ]
+                corrections[part] = SurfaceCorrection(surfel, depth, found.matches.tilt[good])
         return Findings(evidence, agreement, corrections)
 
     def adopt(self, step: FrameStep, scene: Scene, motion: Motion, first_part: int) -> None:
@@ -115,7 +121,7 @@ class ImageRelocalizer:
                 seen[visible_surfels(scene, placement, part, view.viewpoint, mean, _MARGIN, MAX_SURFELS)] = True
                 direction = placement[part, 3] / math.hypot(*placement[part, 3])
                 keyframe = Keyframe(
-                    view.t_ns, view.pyramid, 0, 0, view.viewpoint, mean, exposure_s(view), seen, direction
+                    view.t_ns, view.pyramid, 0, 0, view.viewpoint, mean, view.exposure_s, seen, direction
                 )
                 album.latest[view.camera] = keyframe
                 if (how or not latest) and seen.sum() >= _MIN_INLIERS and album.wants(direction):
@@ -154,7 +160,11 @@ class ImageRelocalizer:
             rough = self._attempt(scene, part, pairings, mean, mean, wide, coarser, T("f_wide", 10))
             if rough and rough.fit.inliers >= _MIN_INLIERS:
                 fine = self._attempt(scene, part, pairings, rough.mean, mean, wide, 0, T("f_search", 6))
-                if fine and (not best or fine.share > best.share):
+                if (
+                    fine
+                    and fine.fit.inliers >= T("f_wideinl", 10)
+                    and (not best or fine.share > best.share * T("f_better", 1.1))
+                ):
                     best = fine
         if best and T("f_again", 0):
             best = self._attempt(scene, part, pairings, best.mean, mean, cov, 0, 3) or best
@@ -176,8 +186,8 @@ class ImageRelocalizer:
             view, level = pairing.view, pairing.level + coarser
             surfels = pairing.surfels[: _SAMPLES >> coarser]
             floor_px = T("f_floor", 0.4) if pairing.is_anchor else T("f_floorp", 0.6)
-            settings = MatchSettings(search_px, T("f_score", 0.6), T("f_contrast", 2.0), floor_px)
-            shot = Shot(view.pyramid[level], 0.0, 0.0, 0.5**level, view.viewpoint, around, 0.0, exposure_s(view))
+            settings = MatchSettings(search_px, T("f_score", 0.6), T("f_contrast", 2.0), floor_px, not coarser)
+            shot = Shot(view.pyramid[level], 0.0, 0.0, 0.5**level, view.viewpoint, around, 0.0, view.exposure_s)
             key = pairing.keyframe.shot(level)
             count = match_surfels(scene, part, surfels, key, shot, settings, 1.0, self._scratch, matches, count)
             tried += len(surfels)
@@ -187,4 +197,4 @@ class ImageRelocalizer:
         fit = fit_motion(matches.rows, prior_cov, pose_offset(prior_mean, around), T("f_indep", 30.0))
         mean = around.copy()
         nudge(mean, fit.change)
-        return _Attempt(around, mean, matches, fit, fit.inliers / tried)
+        return _Attempt(around, mean, matches, fit, fit.inliers / (tried + 4))

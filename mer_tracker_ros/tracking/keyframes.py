@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mer_tracker_ros.sync.measurements import FrameView, Viewpoint
+from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.surfel_matching import Shot
 from mer_tracker_ros.tune import T
 
@@ -13,11 +13,6 @@ _MAX_KEYFRAMES = 48
 _NEAR = math.cos(math.radians(T("k_near", 28.0)))
 _NEW = math.cos(math.radians(T("k_new", 20.0)))
 _USABLE = math.cos(math.radians(T("k_usable", 45.0)))
-
-
-def exposure_s(view: FrameView) -> float:
-    """Images do not say; this is what auto-exposure gives indoors."""
-    return min(T("exposure", 0.01), view.period_s / 2)
 
 
 @dataclass(frozen=True, slots=True)

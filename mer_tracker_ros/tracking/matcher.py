@@ -16,6 +16,7 @@ _CENTRE_BONUS = 0.06  # settles ties along edges and in repeated texture
 
 Pixel = tuple[float, float]
 Warp = tuple[float, float, float, float]  # row-major: key pixels per pixel of the searched image
+NO_WARP, NO_BLUR = (1.0, 0.0, 0.0, 1.0), (0.0, 0.0)
 
 
 class Match(NamedTuple):
@@ -29,6 +30,7 @@ class Match(NamedTuple):
 
 class Scratch(NamedTuple):
     patch: np.ndarray
+    found: np.ndarray
     window: np.ndarray
     score: np.ndarray
     column_sum: np.ndarray
@@ -39,11 +41,25 @@ class Scratch(NamedTuple):
 def new_scratch() -> Scratch:
     return Scratch(
         np.zeros(PATCH * PATCH, np.float32),
+        np.zeros(PATCH * PATCH, np.float32),
         np.zeros(_WINDOW, np.float32),
         np.zeros(_WINDOW, np.float32),
         np.zeros(_WINDOW, np.float32),
         np.zeros(_WINDOW, np.float32),
     )
+
+
+@kernel
+def warped(warp: Warp, u: float, v: float) -> Pixel:
+    return warp[0] * u + warp[1] * v, warp[2] * u + warp[3] * v
+
+
+@kernel
+def missing_blur(wanted: Pixel, present: Pixel) -> Pixel:
+    """The smear that a key which is already smeared along `present` still needs."""
+    length2 = wanted[0] ** 2 + wanted[1] ** 2 + 1e-9
+    share = math.sqrt(max(1 - ((wanted[0] * present[0] + wanted[1] * present[1]) / length2) ** 2, 0.0))
+    return wanted[0] * share, wanted[1] * share
 
 
 @kernel
@@ -95,7 +111,7 @@ def normalize_patch(patch: np.ndarray) -> float:
 @kernel
 def _correlate(image: np.ndarray, column: int, row: int, search: int, scratch: Scratch) -> None:
     """Scores of all shifts. The window is one flat run, so that every loop is long enough to vectorize."""
-    patch, window, score, column_sum, column_squares = scratch
+    patch, _, window, score, column_sum, column_squares = scratch
     stride = PATCH + 2 * search
     level = np.float32(image[row, column])  # keeps the squares small enough for float32
     left, top = np.uint64(column - stride // 2), np.uint64(row - stride // 2)
@@ -191,3 +207,39 @@ def match_patch(
         return nothing
     _correlate(image, column, row, search, scratch)
     return _peak(scratch.score, search)
+
+
+@kernel
+def measure_shear(
+    image: np.ndarray, pixel: Pixel, match: Match, direction: Pixel, scratch: Scratch
+) -> tuple[float, float, float, float, float]:
+    """Right after a match: how the shift along `direction`, in its lengths, varies across the patch.
+
+    Returns the information (uu, uv, vv) and the pull (u, v) on that variation per pixel.
+    """
+    key, found = scratch.patch, scratch.found
+    if not sample_patch(
+        image, (int(pixel[0] + 0.5) + match.du, int(pixel[1] + 0.5) + match.dv), NO_WARP, NO_BLUR, found
+    ):
+        return 0.0, 0.0, 0.0, 0.0, 0.0
+    normalize_patch(found)
+    s, su, sv, suu, suv, svv, r, ru, rv, misfit = 1e-9, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    for v in range(1 - PATCH_RADIUS, PATCH_RADIUS):
+        for u in range(1 - PATCH_RADIUS, PATCH_RADIUS):
+            k = (v + PATCH_RADIUS) * PATCH + u + PATCH_RADIUS
+            slope = direction[0] * (key[k + 1] - key[k - 1] + found[k + 1] - found[k - 1]) / 4
+            slope += direction[1] * (key[k + PATCH] - key[k - PATCH] + found[k + PATCH] - found[k - PATCH]) / 4
+            weight, residual = slope * slope, key[k] - found[k]
+            s, su, sv = s + weight, su + weight * u, sv + weight * v
+            suu, suv, svv = suu + weight * u * u, suv + weight * u * v, svv + weight * v * v
+            r, ru, rv = r + slope * residual, ru + slope * residual * u, rv + slope * residual * v
+            misfit += residual * residual
+    scale = _INDEPENDENT_PIXELS / (misfit + 0.02)
+    # A shift of the whole patch is the match's own business, so it is taken out.
+    return (
+        scale * (suu - su * su / s),
+        scale * (suv - su * sv / s),
+        scale * (svv - sv * sv / s),
+        scale * (ru - su * r / s),
+        scale * (rv - sv * r / s),
+    )

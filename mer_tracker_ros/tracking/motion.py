@@ -21,6 +21,7 @@ NOTHING, MEASURED, AT_REST = 0, 1, 2
 
 
 JOLT_S = 0.03  # a part at rest may at any moment take on the speed that this much of its usual noise gives
+_SLOW_EVIDENCE_S = 0.035
 
 
 class Motion(NamedTuple):
@@ -39,6 +40,7 @@ class Dynamics(NamedTuple):
     group: np.ndarray  # [dof]; a group shares one agility
     min_agility: np.ndarray  # [groups]
     max_agility: np.ndarray  # [groups]
+    slip_s: float  # the pose strays from the integral of its rate, by this times the squared rate per second
     memory_s: float  # of the agility
     caution: float  # the noise is kept this many times above what the corrections show
 
@@ -128,7 +130,10 @@ def _predict(motion: Motion, part: int, dt_s: float, dynamics: Dynamics) -> None
         for k in range(2 * dof):
             cov[k, i], cov[k, j] = a * cov[k, i] + b * cov[k, j], c * cov[k, i] + d * cov[k, j]
         gained = motion.usual_noise[part, i] * motion.agility[part, dynamics.group[i]] * span_s * scale**2
-        cov[i, i] += gained * dt_s**2 / 3
+        speed2 = 0.0
+        for k in range(dof):
+            speed2 += mean[dof + k] ** 2 * (dynamics.group[k] == dynamics.group[i])
+        cov[i, i] += gained * dt_s**2 / 3 + dynamics.slip_s * speed2 * span_s
         cov[i, j] += gained * dt_s / 2
         cov[j, i] += gained * dt_s / 2
         cov[j, j] += gained
@@ -178,7 +183,9 @@ def _adapt(motion: Motion, part: int, change: np.ndarray, dt_s: float, dynamics:
             if dynamics.group[i] == group:
                 shown, members = shown + change[dof + i] ** 2 / motion.usual_noise[part, i], members + 1
         agility = motion.agility[part, group] * (1 - dt_s / span_s) + dynamics.caution * shown / members / span_s
-        motion.agility[part, group] = min(max(agility, dynamics.min_agility[group]), dynamics.max_agility[group])
+        # Evidence that comes slowly can only follow gentle motion, so that is what to expect.
+        most = dynamics.max_agility[group] * min(_SLOW_EVIDENCE_S / max(dt_s, 1e-9), 1.0) ** 3
+        motion.agility[part, group] = max(min(agility, most), dynamics.min_agility[group])
 
 
 @kernel

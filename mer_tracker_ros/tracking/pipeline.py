@@ -3,11 +3,12 @@
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from mer_tracker_ros.config import Config
-from mer_tracker_ros.messages import Query, Tracks
+from mer_tracker_ros.messages import PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView, Tick
 from mer_tracker_ros.tracking.event_patch_tracker import EventPatchTracker
@@ -21,13 +22,22 @@ _log = logging.getLogger(__name__)
 _SAME_MOMENT_NS = 2_000_000
 
 
+@dataclass
+class Stages:
+    """The pipeline only calls their public methods, so a stand-in can forward the calls to another process."""
+
+    events: EventPatchTracker = field(default_factory=EventPatchTracker)
+    relocalizer: ImageRelocalizer = field(default_factory=ImageRelocalizer)
+    kalman: KalmanFusion = field(default_factory=lambda: KalmanFusion(PART_DYNAMICS))
+
+
 class Pipeline3D:
-    def __init__(self, rig: Rig, config: Config, stopwatch: Stopwatch, free_ids: Iterator[int] | None) -> None:
+    def __init__(
+        self, rig: Rig, config: Config, stopwatch: Stopwatch, free_ids: Iterator[int] | None, stages: Stages
+    ) -> None:
         self._rig, self._stopwatch = rig, stopwatch
         self._latency_ns = round(config.latency_ms * 1e6)
-        self._events = EventPatchTracker()
-        self._relocalizer = ImageRelocalizer()
-        self._kalman = KalmanFusion(PART_DYNAMICS)
+        self._events, self._relocalizer, self._kalman = stages.events, stages.relocalizer, stages.kalman
         self._fusion = Fusion3D(len(rig.cameras))
         self._frames: dict[int, FrameView] = {}
         self._depths: dict[int, DepthView] = {}
@@ -50,6 +60,13 @@ class Pipeline3D:
         tracks = self._fusion.tracks(tick, self._kalman.estimate(tick.t_ns, self._latency_ns))
         self._stopwatch.lap("3D fusion")
         return tracks
+
+    def remove(self, ids: Sequence[int]) -> None:
+        self._waiting = [query for query in self._waiting if query.id not in ids]
+        self._fusion.remove_points(ids)
+
+    def part_motion(self, track_id: int, t_ns: int) -> PartMotion | None:
+        return self._fusion.part_motion(track_id, self._kalman.estimate(t_ns, self._latency_ns))
 
     def _on_events(self, step: EventStep) -> None:
         outlook = self._fusion.outlook(self._kalman.estimate(step.t_ns))

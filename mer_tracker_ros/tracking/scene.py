@@ -40,6 +40,7 @@ class Scene(NamedTuple):
     planes: np.ndarray
     radius_m: np.ndarray  # [P]
     has_shape: np.ndarray  # [P]
+    is_solid: np.ndarray  # [P]
 
 
 class Outlook(NamedTuple):
@@ -62,6 +63,7 @@ def build_scene(part_ids: Sequence[int], surfaces: Sequence[Surface]) -> Scene:
         np.concatenate([np.zeros((0, 4)), *(surface.planes for surface in surfaces)]),
         np.array([surface.radius_m for surface in surfaces], np.float64),
         np.array([surface.has_shape for surface in surfaces], np.bool_),
+        np.array([surface.is_solid for surface in surfaces], np.bool_),
     )
 
 
@@ -75,6 +77,7 @@ def surface_of(scene: Scene, part: int) -> Surface:
         planes,
         scene.radius_m[part],
         scene.has_shape[part],
+        scene.is_solid[part],
     )
 
 

@@ -27,44 +27,66 @@ class Surface:
     planes: np.ndarray  # [H, 4], negative inside
     radius_m: float
     has_shape: bool  # False if the points were too few to tell which way the surface faces
+    is_solid: bool  # a sheet is not, and its points show on both sides
 
 
 def hull_surface(points: np.ndarray, pixel_m: float) -> Surface:
-    """The padded convex hull of points about their centre. `pixel_m` is what one pixel covers there."""
+    """A smooth surface through points, given about their centre. `pixel_m` is what one pixel covers there."""
     axes = np.linalg.svd(points.T @ points)[2]
     half_extent = np.ptp(points @ axes.T, axis=0) / 2
     min_half_width = _MIN_HALF_WIDTH_PX * pixel_m
     has_shape = len(points) > 3 and half_extent[1] > min_half_width
+    is_solid = has_shape and half_extent[2] > pixel_m
     padding = np.maximum(min_half_width - half_extent, 0.1 * pixel_m)
     if has_shape:
         padding[2] = 0.1 * pixel_m
-    if not (has_shape and half_extent[2] > pixel_m):
+    known = points
+    if not is_solid:
         points = (points[:, None] + (_CORNERS * math.sqrt(3) * padding) @ axes).reshape(-1, 3)
     hull = ConvexHull(points, qhull_options="QJ")
     count = int(np.clip(hull.area / pixel_m**2 / _SURFEL_AREA_PX2, _MIN_SURFELS, MAX_SURFELS))
-    corners = points[hull.simplices]
+    corners, facing = points[hull.simplices], hull.equations[:, :3]
     area = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
+    # Each corner of a facet takes the normal of the facets around it, except across a sharp fold.
+    shares = (hull.simplices[:, :, None, None] == hull.simplices).any(axis=-1)
+    weight = shares * (area ** T("npow", 0.5) * (facing @ facing.T > T("fold", 0.0)))[:, None]
+    corner_normal = _normalized(weight @ facing)
     rng = np.random.default_rng(0)
     facet = rng.choice(len(area), count * _CANDIDATES_PER_SURFEL, p=area / area.sum())
-    candidates = np.einsum("nc,ncd->nd", rng.dirichlet((1, 1, 1), len(facet)), corners[facet])
-    order = _spread_out(candidates, hull.equations[facet, :3].copy(), 4 * pixel_m, count)
-    xyz, normal = candidates[order], hull.equations[facet[order], :3]
+    mix = rng.dirichlet((1, 1, 1), len(facet))
+    flat = np.einsum("nc,ncd->nd", mix, corners[facet])
+    bulge_m = np.einsum("nc,ncd,ncd->n", mix, corners[facet] - flat[:, None], corner_normal[facet]) / 2
+    normal = _normalized(np.einsum("nc,ncd->nd", mix, corner_normal[facet]) + T("flatn", 0.5) * facing[facet])
+    xyz = flat + T("bulge", 1.0) * bulge_m[:, None] * facing[facet]
+    gap_m = np.linalg.norm(flat[:, None] - known, axis=-1).min(axis=1)
     radius_m = float(np.linalg.norm(points, axis=1).max())
-    # A hull of points on a surface always lies inside it.
-    margin_m = T("margin", 0.05) * half_extent[2]
-    planes = hull.equations - [0, 0, 0, margin_m]
-    sigma_m = T("sigma", 0.1) * radius_m if has_shape else radius_m
-    return Surface(xyz + margin_m * normal, normal, np.full(count, sigma_m), planes, radius_m + margin_m, has_shape)
+    sigma_m = T("s0", 0.5) * pixel_m + T("s1", 0.5) * np.abs(bulge_m) + T("s2", 0.15) * gap_m
+    lead = 0
+    if not has_shape:
+        sigma_m[:] = radius_m
+    elif is_solid and T("lead", 1):
+        lead = min(len(known), T("leadn", 128))
+        nearest = np.argsort(np.linalg.norm(known[:lead, None] - xyz, axis=-1), axis=1)[:, : T("nn", 6)]
+        xyz, normal = np.vstack([known[:lead], xyz]), np.vstack([_normalized(normal[nearest].sum(axis=1)), normal])
+        sigma_m = np.concatenate([np.full(lead, T("s0", 0.5) * pixel_m), sigma_m])
+    order = _spread_out(xyz, normal, 4 * pixel_m, count, lead)
+    xyz, normal = xyz[order], normal[order]
+    planes = np.column_stack([facing, -np.maximum((xyz @ facing.T).max(axis=0), -hull.equations[:, 3])])
+    return Surface(
+        xyz, normal, sigma_m[order], planes, max(radius_m, np.linalg.norm(xyz, axis=1).max()), has_shape, is_solid
+    )
 
 
-def normals_near(surface: Surface, points: np.ndarray) -> np.ndarray:
-    """The mean normal of the nearest surfels, which is short where they face different ways."""
-    nearest = np.argsort(np.linalg.norm(points[:, None] - surface.xyz, axis=-1), axis=1)[:, :4]
-    return surface.normal[nearest].mean(axis=1) * surface.has_shape
+def _normalized(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-300)
+
+
+def nearest_surfels(surface: Surface, points: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(points[:, None] - surface.xyz, axis=-1).argmin(axis=1)
 
 
 @kernel
-def _spread_out(xyz: np.ndarray, normal: np.ndarray, normal_weight_m: float, count: int) -> np.ndarray:
+def _spread_out(xyz: np.ndarray, normal: np.ndarray, normal_weight_m: float, count: int, lead: int) -> np.ndarray:
     """Farthest-point order. Normals count too, so both sides of a thin part get their share."""
     order, gap = np.zeros(count, np.int64), np.empty(len(xyz))
     gap.fill(math.inf)
@@ -76,6 +98,6 @@ def _spread_out(xyz: np.ndarray, normal: np.ndarray, normal_weight_m: float, cou
                 distance += (xyz[n, axis] - xyz[order[k], axis]) ** 2
                 distance += (normal_weight_m * (normal[n, axis] - normal[order[k], axis])) ** 2
             gap[n] = min(gap[n], distance)
-            if gap[n] > widest:
+            if gap[n] > widest and (n < lead or k + 1 >= lead):
                 widest, order[k + 1] = gap[n], n
     return order

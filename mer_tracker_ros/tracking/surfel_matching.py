@@ -18,7 +18,7 @@ from mer_tracker_ros.geometry.rigid import (
 )
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import Viewpoint
-from mer_tracker_ros.tracking.matcher import Pixel, Scratch, Warp, match_patch
+from mer_tracker_ros.tracking.matcher import Pixel, Scratch, Warp, match_patch, measure_shear, missing_blur, warped
 from mer_tracker_ros.tracking.motion import PART_DOF, pose_gradient, world_from_part
 from mer_tracker_ros.tracking.scene import Scene, camera_from_part, pixel_of
 from mer_tracker_ros.tracking.solver import ROW
@@ -45,17 +45,21 @@ class MatchSettings(NamedTuple):
     min_score: float
     min_contrast: float
     floor_px: float  # no match is trusted more than this
+    measures_tilt: bool
 
 
 class Matches(NamedTuple):
     rows: np.ndarray  # [n, 2, ROW], as the solver takes them
-    surfel: np.ndarray  # [n], rows of the scene
+    surfel: np.ndarray  # [n], counted from the part's first
     depth_gradient: np.ndarray  # [n, 2]: how the residuals change as the surfel moves along its normal
+    tilt: np.ndarray  # [n, 4, 3]: information and pull on its normal; only from frames
 
 
 @kernel
 def new_matches(capacity: int) -> Matches:
-    return Matches(np.empty((capacity, 2, ROW)), np.empty(capacity, np.int64), np.empty((capacity, 2)))
+    return Matches(
+        np.empty((capacity, 2, ROW)), np.empty(capacity, np.int64), np.empty((capacity, 2)), np.zeros((capacity, 4, 3))
+    )
 
 
 @kernel
@@ -64,11 +68,6 @@ def _slope(
 ) -> Pixel:
     u, v = pixel_of(lens, pose, along(point, direction, step))
     return (u - at[0]) * scale / step, (v - at[1]) * scale / step
-
-
-@kernel
-def _warped(warp: Warp, u: float, v: float) -> Pixel:
-    return warp[0] * u + warp[1] * v, warp[2] * u + warp[3] * v
 
 
 @kernel
@@ -81,14 +80,6 @@ def _ratio(a1: Pixel, a2: Pixel, b1: Pixel, b2: Pixel) -> Warp:
         (a1[1] * b2[1] - a2[1] * b1[1]) * scale,
         (a2[1] * b1[0] - a1[1] * b2[0]) * scale,
     )
-
-
-@kernel
-def missing_blur(wanted: Pixel, present: Pixel) -> Pixel:
-    """The smear that a key which is already smeared along `present` still needs."""
-    length2 = wanted[0] ** 2 + wanted[1] ** 2 + 1e-9
-    share = math.sqrt(max(1 - ((wanted[0] * present[0] + wanted[1] * present[1]) / length2) ** 2, 0.0))
-    return wanted[0] * share, wanted[1] * share
 
 
 @kernel
@@ -134,7 +125,7 @@ def match_surfels(
             key_moved, moved = pixel_of(key_lens, key_later, point), pixel_of(lens, later, point)
             key_gain, gain = 1e3 * key.exposure_s * key.scale, 1e3 * shot.exposure_s * shot.scale
             present = (key_moved[0] - key_at[0]) * key_gain, (key_moved[1] - key_at[1]) * key_gain
-            blur = missing_blur(_warped(warp, (moved[0] - at[0]) * gain, (moved[1] - at[1]) * gain), present)
+            blur = missing_blur(warped(warp, (moved[0] - at[0]) * gain, (moved[1] - at[1]) * gain), present)
         key_pixel = (key_at[0] - key.left) * key.scale, (key_at[1] - key.top) * key.scale
         pixel = (at[0] - shot.left) * shot.scale, (at[1] - shot.top) * shot.scale
         match = match_patch(
@@ -146,7 +137,7 @@ def match_surfels(
         # The surface may lie off its proxy, which shifts the match along this parallax.
         key_n = _slope(key_lens, key_pose, point, key_at, normal, step, key.scale)
         shot_n = _slope(lens, pose, point, at, normal, step, shot.scale)
-        carried = _warped(_ratio(shot_1, shot_2, key_1, key_2), key_n[0], key_n[1])
+        carried = warped(_ratio(shot_1, shot_2, key_1, key_2), key_n[0], key_n[1])
         parallax_u, parallax_v = shot_n[0] - carried[0], shot_n[1] - carried[1]
         depth_variance, floor = scene.sigma_m[surfel] ** 2, settings.floor_px**2
         cov_uu = match.cov_uu + floor + depth_variance * parallax_u**2
@@ -164,6 +155,25 @@ def match_surfels(
             pose_gradient(map_transposed(part_from_world, gradient), gradient, arm, point, out.rows[count, row])
             out.rows[count, row, PART_DOF] = a * match.du + b * match.dv
             out.depth_gradient[count, row] = a * parallax_u + b * parallax_v
-        out.surfel[count] = surfel
+        out.surfel[count] = surfels[k]
+        if (
+            settings.measures_tilt
+            and match.score > 0.7
+            and (parallax_u**2 + parallax_v**2)
+            > 0.02 * (shot_1[0] ** 2 + shot_1[1] ** 2 + shot_2[0] ** 2 + shot_2[1] ** 2) / 2
+        ):
+            uu, uv, vv, pull_u, pull_v = measure_shear(shot.image, pixel, match, (parallax_u, parallax_v), scratch)
+            # A normal that tilts along a direction lowers the surface there.
+            steps = _ratio((1.0, 0.0), (0.0, 1.0), shot_1, shot_2)
+            per_u, per_v = (
+                along(scaled(first, -steps[0]), second, -steps[2]),
+                along(scaled(first, -steps[1]), second, -steps[3]),
+            )
+            for i in range(3):
+                out.tilt[count, 3, i] = pull_u * per_u[i] + pull_v * per_v[i]
+                for j in range(3):
+                    out.tilt[count, i, j] = per_u[i] * (uu * per_u[j] + uv * per_v[j]) + per_v[i] * (
+                        uv * per_u[j] + vv * per_v[j]
+                    )
         count += 1
     return count

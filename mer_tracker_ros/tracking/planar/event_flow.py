@@ -7,10 +7,9 @@ import numpy as np
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S
 from mer_tracker_ros.tracking.event_images import choose_width, slice_picture
-from mer_tracker_ros.tracking.matcher import PATCH_RADIUS, Match, match_patch, new_scratch
+from mer_tracker_ros.tracking.matcher import NO_BLUR, NO_WARP, PATCH_RADIUS, Match, match_patch, new_scratch
 from mer_tracker_ros.tracking.motion import JOLT_S, MEASURED, Evidence, Motion
 
-NO_WARP = (1.0, 0.0, 0.0, 1.0)
 _SEARCH_PX = 4
 _MIN_SCORE = 0.6
 _FLOOR_PX = 0.25
@@ -30,13 +29,15 @@ def record_match(evidence: Evidence, n: int, u: float, v: float, match: Match, f
 
 
 @kernel
-def measure_flow(sums: tuple[np.ndarray, ...], intact_slices: int, prior: Motion, evidence: Evidence) -> None:
+def measure_flow(
+    sums: tuple[np.ndarray, ...], intact_slices: int, in_sight: np.ndarray, prior: Motion, evidence: Evidence
+) -> None:
     scratch, (height, width) = new_scratch(), sums[0].shape
     slice_index = (evidence.t_ns + 1000) // 1000 * SLICES_PER_S // 1_000_000
     for n in range(len(prior.mean)):
         u, v, rate_u, rate_v = prior.mean[n, 0], prior.mean[n, 1], prior.mean[n, 2], prior.mean[n, 3]
         travel_px = math.sqrt(rate_u**2 + rate_v**2) / SLICES_PER_S
-        if not (0 <= u < width and 0 <= v < height and travel_px < 4 * _MAX_TRAVEL_PX):
+        if not (in_sight[n] and 0 <= u < width and 0 <= v < height and travel_px < 4 * _MAX_TRAVEL_PX):
             continue
         index, busy = choose_width(
             sums, intact_slices, prior.mean[n : n + 1], travel_px, _ENOUGH_ACTIVITY, _MAX_TRAVEL_PX
@@ -53,7 +54,7 @@ def measure_flow(sums: tuple[np.ndarray, ...], intact_slices: int, prior: Motion
         key_s, shot_s = (1 - 1.5 * slices) / SLICES_PER_S, (1 - 0.5 * slices) / SLICES_PER_S
         key_pixel = u - left + rate_u * key_s, v - top + rate_v * key_s
         pixel = u - left + rate_u * shot_s, v - top + rate_v * shot_s
-        match = match_patch(earlier, key_pixel, NO_WARP, (0.0, 0.0), newest, pixel, _SEARCH_PX, 1.0, scratch)
+        match = match_patch(earlier, key_pixel, NO_WARP, NO_BLUR, newest, pixel, _SEARCH_PX, 1.0, scratch)
         unit = SLICES_PER_S / slices
         plausible = 9 * (prior.cov[n, 2, 2] + prior.cov[n, 3, 3] + unit**2 * (match.cov_uu + match.cov_vv))
         # A very good match is believed even when it is a surprise, as after an impact.

@@ -26,10 +26,18 @@ from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.lifetime import Lifetime
 from mer_tracker_ros.tracking.motion import Dynamics, no_evidence
 from mer_tracker_ros.tracking.planar.event_flow import measure_flow
-from mer_tracker_ros.tracking.planar.templates import new_templates, relocalize, take_missing
+from mer_tracker_ros.tracking.planar.templates import (
+    EVENT_SCORES,
+    FRAME_SCORES,
+    new_templates,
+    relocalize,
+    take_missing,
+)
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
-_DYNAMICS = Dynamics(np.zeros(2), np.zeros(2), np.zeros(2, np.int64), np.array([1e-3]), np.array([10.0]), 0.1, 1.5)
+_DYNAMICS = Dynamics(
+    np.zeros(2), np.zeros(2), np.zeros(2, np.int64), np.array([1e-3]), np.array([10.0]), 1e-4, 0.1, 1.5
+)
 _NOISE_WIDTHS2_PER_S3 = 2.0  # in image widths, so that resolution does not matter
 _SEED_EVERY_NS = NS_PER_S // 5
 _FLOOR_PX = 0.3
@@ -60,7 +68,9 @@ class Pipeline2D:
             if self._frame and t_ns - self._frame.t_ns < (
                 2e6 if self._camera.has_events else self._frame.period_s * 0.5e9
             ):
-                take_missing(self._templates, self._frame.pyramid, self._kalman.estimate(t_ns).mean)
+                take_missing(
+                    self._templates, self._frame.pyramid, self._kalman.estimate(t_ns).mean, self._frame.exposure_s
+                )
         for step in tick.steps:
             if isinstance(step, FrameStep):
                 self._on_frame(step.views[0])
@@ -69,6 +79,15 @@ class Pipeline2D:
         tracks = self._tracks(tick.t_ns)
         self._stopwatch.lap("Kalman fusion")
         return tracks
+
+    def remove(self, ids: Sequence[int]) -> None:
+        self._keep(~np.isin(self._points.id, ids))
+
+    def _keep(self, alive: np.ndarray) -> None:
+        if not alive.all():
+            kept = np.flatnonzero(alive)
+            self._kalman.keep(kept)
+            self._points, self._templates = picked(self._points, kept), picked(self._templates, kept)
 
     def _add(self, t_ns: int, ids: np.ndarray, uv: np.ndarray) -> None:
         self._kalman.add(t_ns, uv, np.full(uv.shape, _NOISE_WIDTHS2_PER_S3 * self._camera.width**2))
@@ -80,7 +99,9 @@ class Pipeline2D:
         if len(self._points.id) and self._kalman.remembers(step.t_ns):
             prior, evidence = self._kalman.estimate(step.t_ns), no_evidence(step.t_ns, True, len(self._points.id), 2)
             self._stopwatch.lap("Kalman fusion")
-            measure_flow(view.sums, view.intact_slices, prior, evidence)
+            # The events at a covered point are its occluder's.
+            in_sight = self._lifetime.states(step.t_ns - self._points.evidence_ns) == TrackState.TRACKED
+            measure_flow(view.sums, view.intact_slices, in_sight, prior, evidence)
             self._stopwatch.lap("event patch tracker")
             self._kalman.update(evidence)
         if not self._camera.has_frames and (picture := self._event_frame(step)):
@@ -105,13 +126,14 @@ class Pipeline2D:
             return
         prior, evidence = self._kalman.estimate(view.t_ns), no_evidence(view.t_ns, False, len(self._points.id), 2)
         self._stopwatch.lap("Kalman fusion")
-        relocalize(self._templates, view.pyramid, prior, evidence)
+        scores = FRAME_SCORES if self._camera.has_frames else EVENT_SCORES
+        relocalize(self._templates, view.pyramid, view.exposure_s, scores, prior, evidence)
         self._stopwatch.lap("image relocalizer")
         self._kalman.update(evidence)
         self._points.evidence_ns[evidence.kind > 0] = view.t_ns
         if self._free_ids and (self._seeded_ns is None or view.t_ns - self._seeded_ns >= _SEED_EVERY_NS):
             self._seed(view, previous, prior.mean[:, :2], self._free_ids)
-        take_missing(self._templates, view.pyramid, self._kalman.estimate(view.t_ns).mean)
+        take_missing(self._templates, view.pyramid, self._kalman.estimate(view.t_ns).mean, view.exposure_s)
         self._stopwatch.lap("image relocalizer")
 
     def _seed(self, view: FrameView, previous: FrameView | None, taken_uv: np.ndarray, free_ids: Iterator[int]) -> None:
@@ -135,10 +157,7 @@ class Pipeline2D:
         state[~inside & (state == TrackState.TRACKED)] = TrackState.PREDICTED
         # A chosen point is cheap to replace, so it makes room as soon as it is lost.
         alive = ~(self._lifetime.has_ended(since_ns) | (state == TrackState.LOST) & (self._free_ids is not None))
-        if not alive.all():
-            kept = np.flatnonzero(alive)
-            self._kalman.keep(kept)
-            self._points, self._templates = picked(points, kept), picked(self._templates, kept)
+        self._keep(alive)
         shown = alive & (points.born_ns <= t_ns)
         mean, cov = motion.mean[shown].astype(np.float32), motion.cov[shown, :2, :2] + _FLOOR_PX**2 * np.eye(2)
         state, age_s = state[shown], ((t_ns - points.born_ns[shown]) / NS_PER_S).astype(np.float32)

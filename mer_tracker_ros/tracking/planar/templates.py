@@ -5,101 +5,185 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mer_tracker_ros.geometry.matrices import eliminate
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.matcher import Match, Pixel, Scratch, match_patch, new_scratch
+from mer_tracker_ros.tracking.matcher import (
+    NO_BLUR,
+    NO_WARP,
+    PATCH,
+    Match,
+    Pixel,
+    Scratch,
+    Warp,
+    match_patch,
+    missing_blur,
+    new_scratch,
+    normalize_patch,
+    sample_patch,
+    warped,
+)
 from mer_tracker_ros.tracking.motion import Evidence, Motion
-from mer_tracker_ros.tracking.planar.event_flow import NO_WARP, record_match
+from mer_tracker_ros.tracking.planar.event_flow import record_match
 
-LEVELS = 4
-_ANCHOR = LEVELS  # the slot after the latest crop of each level: full resolution, renewed as rarely as possible
-_CROP = 15
+_LEVELS = 4
+_ANCHOR = _LEVELS  # the slot after the latest crop of each level: full resolution, renewed as rarely as possible
+_CROP = 21
 _FINE_SEARCH_PX, _WIDE_SEARCH_PX = 4, 8
-_MIN_SCORE, _GOOD_SCORE, _ANCHOR_SCORE = 0.7, 0.9, 0.85
 _FLOOR_PX = 0.1
+_MAX_WARP = 0.35  # past this the anchor is taken anew
+_WARP_STIFFNESS = 3.0
+_SLOW_DECLINE = 0.01  # of the anchor's score per frame: a changing surface, where an occluder is quicker
+
+
+class Scores(NamedTuple):
+    """Correlations that a kind of picture can reach."""
+
+    usable: float
+    good: float
+    slack: float  # how far under a point's own usual score a match may fall
+
+
+FRAME_SCORES, EVENT_SCORES = Scores(0.8, 0.92, 0.08), Scores(0.55, 0.8, 0.4)
 
 
 class Templates(NamedTuple):
-    crops: np.ndarray  # uint8 [N, LEVELS + 1, _CROP, _CROP]
-    centres: np.ndarray  # [N, LEVELS + 1, 2], the point within each crop
-    taken: np.ndarray  # [N]
+    crops: np.ndarray  # uint8 [N, slots, _CROP, _CROP]
+    centres: np.ndarray  # [N, slots, 2], the point within each crop
+    warp: np.ndarray  # [N, 4], anchor pixels per image pixel
+    blur: np.ndarray  # [N, 2], that the anchor has
+    score: np.ndarray  # [N], the anchor's latest; zero until there is one
 
 
 def new_templates(count: int) -> Templates:
-    crops = np.zeros((count, LEVELS + 1, _CROP, _CROP), np.uint8)
-    return Templates(crops, np.zeros((count, LEVELS + 1, 2)), np.zeros(count, np.bool_))
+    crops, centres = np.zeros((count, _LEVELS + 1, _CROP, _CROP), np.uint8), np.zeros((count, _LEVELS + 1, 2))
+    return Templates(crops, centres, np.zeros((count, 4)), np.zeros((count, 2)), np.zeros(count))
 
 
 @kernel
-def _take(templates: Templates, n: int, slot: int, image: np.ndarray, u: float, v: float) -> None:
-    left, top = int(u + 0.5) - _CROP // 2, int(v + 0.5) - _CROP // 2
-    templates.centres[n, slot, 0], templates.centres[n, slot, 1] = u - left, v - top
-    for y in range(_CROP):
-        row = min(max(top + y, 0), image.shape[0] - 1)
-        for x in range(_CROP):
-            templates.crops[n, slot, y, x] = image[row, min(max(left + x, 0), image.shape[1] - 1)]
+def _take(templates: Templates, n: int, pyramid: tuple[np.ndarray, ...], at: Pixel, blur: Pixel, anchor: bool) -> None:
+    for slot in range(_LEVELS + anchor):
+        image, scale = pyramid[slot % _LEVELS], 0.5 ** (slot % _LEVELS)
+        left, top = int(at[0] * scale + 0.5) - _CROP // 2, int(at[1] * scale + 0.5) - _CROP // 2
+        templates.centres[n, slot, 0], templates.centres[n, slot, 1] = at[0] * scale - left, at[1] * scale - top
+        crop = templates.crops[n, slot]
+        for y in range(_CROP):
+            row = np.uint64(min(max(top + y, 0), image.shape[0] - 1))
+            for x in range(_CROP):
+                crop[y, x] = image[row, np.uint64(min(max(left + x, 0), image.shape[1] - 1))]
+    if anchor:
+        templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3] = NO_WARP
+        templates.blur[n, 0], templates.blur[n, 1] = blur
+        templates.score[n] = 0.97
 
 
 @kernel
-def take_missing(templates: Templates, pyramid: tuple[np.ndarray, ...], means: np.ndarray) -> None:
+def take_missing(templates: Templates, pyramid: tuple[np.ndarray, ...], means: np.ndarray, exposure_s: float) -> None:
     """First crops, for the points that have none and lie in the image."""
     for n in range(len(means)):
         u, v = means[n, 0], means[n, 1]
-        if not templates.taken[n] and 0 <= u < pyramid[0].shape[1] and 0 <= v < pyramid[0].shape[0]:
-            templates.taken[n] = True
-            for slot in range(LEVELS + 1):
-                level = slot % LEVELS
-                _take(templates, n, slot, pyramid[level], u / 2**level, v / 2**level)
+        if templates.score[n] == 0 and 0 <= u < pyramid[0].shape[1] and 0 <= v < pyramid[0].shape[0]:
+            _take(templates, n, pyramid, (u, v), (means[n, 2] * exposure_s, means[n, 3] * exposure_s), True)
 
 
 @kernel
-def _match(
-    templates: Templates, n: int, slot: int, image: np.ndarray, at: Pixel, search_px: int, scratch: Scratch
-) -> Match:
-    centre, scale = (templates.centres[n, slot, 0], templates.centres[n, slot, 1]), 0.5 ** (slot % LEVELS)
-    pixel = at[0] * scale, at[1] * scale
-    return match_patch(templates.crops[n, slot], centre, NO_WARP, (0.0, 0.0), image, pixel, search_px, 1.0, scratch)
+def _follow(
+    templates: Templates,
+    n: int,
+    pyramid: tuple[np.ndarray, ...],
+    at: Pixel,
+    top_level: int,
+    usable: float,
+    scratch: Scratch,
+) -> tuple[Pixel, float]:
+    """Coarse to fine against the latest crops: the position, and its score at full resolution."""
+    search_px, score = _WIDE_SEARCH_PX if top_level else _FINE_SEARCH_PX, 0.0
+    for level in range(top_level, -1, -1):
+        centre, size = (templates.centres[n, level, 0], templates.centres[n, level, 1]), 2.0**level
+        pixel = at[0] / size, at[1] / size
+        match = match_patch(
+            templates.crops[n, level], centre, NO_WARP, NO_BLUR, pyramid[level], pixel, search_px, 1.0, scratch
+        )
+        score = match.score
+        if score > usable - 0.15:
+            at, search_px = (at[0] + match.du * size, at[1] + match.dv * size), _FINE_SEARCH_PX
+    return at, score
 
 
 @kernel
-def _descend(
-    templates: Templates, n: int, pyramid: tuple[np.ndarray, ...], at: Pixel, top_level: int, scratch: Scratch
-) -> tuple[Pixel, Match, float]:
-    """Coarse to fine: where the last match started, that match, and its score together with its surroundings'."""
-    search_px = _WIDE_SEARCH_PX if top_level else _FINE_SEARCH_PX
-    for level in range(top_level, 0, -1):
-        match = _match(templates, n, level, pyramid[level], at, search_px, scratch)
-        if match.score > _MIN_SCORE:
-            at, search_px = (at[0] + match.du * 2**level, at[1] + match.dv * 2**level), _FINE_SEARCH_PX
-    match = _match(templates, n, 0, pyramid[0], at, search_px, scratch)
-    around = _match(templates, n, 1, pyramid[1], (at[0] + match.du, at[1] + match.dv), 2, scratch)
-    return at, match, match.score if around.score < 0 else (2 * match.score + around.score) / 3
+def _refined_warp(crop: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, image: np.ndarray, at: Pixel) -> Warp:
+    """One damped Gauss-Newton step, as the surface turns and comes closer."""
+    patches, step = np.empty((6, PATCH * PATCH), np.float32), 0.05
+    fits = sample_patch(image, at, NO_WARP, NO_BLUR, patches[4]) and sample_patch(crop, centre, warp, blur, patches[5])
+    for k in range(4):
+        nearby = (
+            warp[0] + step * (k == 0),
+            warp[1] + step * (k == 1),
+            warp[2] + step * (k == 2),
+            warp[3] + step * (k == 3),
+        )
+        fits = fits and sample_patch(crop, centre, nearby, blur, patches[k])
+    if not fits:
+        return warp
+    for k in range(6):
+        normalize_patch(patches[k])
+    system = np.zeros((4, 5))
+    for i in range(4):
+        for j in range(5):
+            for p in range(PATCH * PATCH):
+                system[i, j] += (patches[i, p] - patches[5, p]) * (patches[j, p] - patches[5, p])
+        system[i, i] += _WARP_STIFFNESS * step**2
+    eliminate(system, 4, 5)
+    return (
+        warp[0] + step * system[0, 4],
+        warp[1] + step * system[1, 4],
+        warp[2] + step * system[2, 4],
+        warp[3] + step * system[3, 4],
+    )
 
 
 @kernel
-def relocalize(templates: Templates, pyramid: tuple[np.ndarray, ...], prior: Motion, evidence: Evidence) -> None:
+def relocalize(
+    templates: Templates,
+    pyramid: tuple[np.ndarray, ...],
+    exposure_s: float,
+    scores: Scores,
+    prior: Motion,
+    evidence: Evidence,
+) -> None:
+    """The latest crops find each point, and its anchor confirms it: that is what keeps it off an occluder."""
     scratch = new_scratch()
     for n in range(len(prior.mean)):
-        if not templates.taken[n]:
+        if templates.score[n] == 0:
             continue
-        predicted = prior.mean[n, 0], prior.mean[n, 1]
+        predicted, smear = (
+            (prior.mean[n, 0], prior.mean[n, 1]),
+            (prior.mean[n, 2] * exposure_s, prior.mean[n, 3] * exposure_s),
+        )
         sigma_px = math.sqrt(prior.cov[n, 0, 0] + prior.cov[n, 1, 1])
-        at, match, score = _descend(templates, n, pyramid, predicted, 0, scratch)
-        for top_level in range(1, LEVELS):
-            if score > _GOOD_SCORE + (0.05 if sigma_px > 2 else 0) or (top_level > 1 and 2**top_level > 2 * sigma_px):
+        anchor, centre = (
+            templates.crops[n, _ANCHOR],
+            (templates.centres[n, _ANCHOR, 0], templates.centres[n, _ANCHOR, 1]),
+        )
+        warp = templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3]
+        blur = missing_blur(warped(warp, smear[0], smear[1]), (templates.blur[n, 0], templates.blur[n, 1]))
+        expected = 1 - scores.slack - 2 * (1 - templates.score[n])
+        at, best, best_score = predicted, Match(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0.0
+        for top_level in range(_LEVELS):
+            if (best_score > scores.good and 2**top_level > sigma_px / 2) or 2**top_level > 2 + 2 * sigma_px:
                 break
-            wide_at, wide_match, wide_score = _descend(templates, n, pyramid, predicted, top_level, scratch)
-            if wide_score > max(score + 0.03, 0.8):
-                at, match, score = wide_at, wide_match, wide_score
-        if score < _MIN_SCORE:
+            found, latest_score = _follow(templates, n, pyramid, predicted, top_level, scores.usable, scratch)
+            match = match_patch(anchor, centre, warp, blur, pyramid[0], found, 2, 1.0, scratch)
+            score = min(match.score, latest_score + 0.05)
+            far = (found[0] - predicted[0]) ** 2 + (found[1] - predicted[1]) ** 2 > (3 * sigma_px + 2) ** 2
+            if score > max(best_score + 0.01, expected, scores.good if far else scores.usable):
+                at, best, best_score = found, match, score
+        if best_score == 0:
             continue
-        found = at[0] + match.du, at[1] + match.dv
-        anchored = _match(templates, n, _ANCHOR, pyramid[0], found, 2, scratch)
-        if anchored.score > _ANCHOR_SCORE:
-            at, match = found, anchored
-        record_match(evidence, n, at[0], at[1], match, _FLOOR_PX, 1.0)
-        # A poor match may be an occluder's edge, which must not become the point's new look.
-        if max(score, anchored.score) > 0.8:
-            u, v = evidence.around[n, 0], evidence.around[n, 1]
-            for slot in range(LEVELS + (anchored.score <= _ANCHOR_SCORE)):
-                level = slot % LEVELS
-                _take(templates, n, slot, pyramid[level], u / 2**level, v / 2**level)
+        record_match(evidence, n, at[0], at[1], best, _FLOOR_PX, 1.0)
+        at = evidence.around[n, 0], evidence.around[n, 1]
+        warp = _refined_warp(anchor, centre, warp, blur, pyramid[0], at)
+        templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3] = warp
+        is_worn = best.score < scores.good and abs(templates.score[n] - best.score) < _SLOW_DECLINE
+        is_bent = max(abs(warp[0] - 1), abs(warp[1]), abs(warp[2]), abs(warp[3] - 1)) > _MAX_WARP
+        templates.score[n] = 0.75 * templates.score[n] + 0.25 * best.score
+        _take(templates, n, pyramid, at, smear, is_worn or (is_bent and best.score > scores.good))

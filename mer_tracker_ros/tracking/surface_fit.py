@@ -1,0 +1,134 @@
+"""Refines a part's surfels from the parallax that its motion reveals."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mer_tracker_ros.geometry.matrices import eliminate
+from mer_tracker_ros.geometry.rigid import along, dot, row_of, tangents, unit
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.tracking.surface import Surface
+from mer_tracker_ros.tune import T
+
+_NEIGHBOURS = 7
+
+
+class FitSettings(NamedTuple):
+    depth_gain: float = T("g_depth", 1.0)
+    tilt_gain: float = T("g_tilt", 2.5)
+    memory: float = T("g_memory", 0.9)
+    tilt_sigma: float = T("g_tsigma", 0.45)
+    slope_sigma: float = T("g_slope", 0.2)
+    bend_sigma: float = T("g_bend", 0.5)
+    floor: float = T("g_floor", 0.25)
+
+
+class SurfaceCorrection(NamedTuple):
+    """Per match, quadratic costs on moving its surfel along the normal and on tilting the normal."""
+
+    surfel: np.ndarray  # [n], counted from the part's first
+    depth: np.ndarray  # [n, 2]: information, pull
+    tilt: np.ndarray  # [n, 4, 3]: information, then pull, in the part's axes
+
+
+class SurfaceBelief(NamedTuple):
+    """The sum of such costs so far, about where each surfel is now."""
+
+    depth: np.ndarray  # [S, 2]
+    tilt: np.ndarray  # [S, 4, 3]
+    first_sigma_m: np.ndarray  # [S]
+    neighbours: np.ndarray  # [S, _NEIGHBOURS]
+
+
+def new_belief(surface: Surface) -> SurfaceBelief:
+    count = len(surface.xyz)
+    tilt = np.zeros((count, 4, 3))
+    tilt[:, :3] = np.eye(3) / FitSettings().tilt_sigma ** 2
+    depth = np.column_stack([surface.sigma_m**-2.0, np.zeros(count)])
+    return SurfaceBelief(depth, tilt, surface.sigma_m.copy(), _nearest(surface.xyz, surface.normal))
+
+
+@kernel
+def _nearest(xyz: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """On the same side of the part; a surfel with too few such neighbours is its own."""
+    nearest, gaps = np.empty((len(xyz), _NEIGHBOURS), np.int64), np.empty(_NEIGHBOURS)
+    for i in range(len(xyz)):
+        for k in range(_NEIGHBOURS):
+            nearest[i, k], gaps[k] = i, math.inf
+        for j in range(len(xyz)):
+            apart = along(row_of(xyz, j), row_of(xyz, i), -1.0)
+            gap, k = dot(apart, apart), _NEIGHBOURS - 1
+            if j != i and gap < gaps[k] and dot(row_of(normal, i), row_of(normal, j)) > 0:
+                while k > 0 and gaps[k - 1] > gap:
+                    nearest[i, k], gaps[k], k = nearest[i, k - 1], gaps[k - 1], k - 1
+                nearest[i, k], gaps[k] = j, gap
+    return nearest
+
+
+@kernel
+def absorb(belief: SurfaceBelief, correction: SurfaceCorrection, settings: FitSettings) -> None:
+    for n in range(len(correction.surfel)):
+        i = correction.surfel[n]
+        # Matches against one keyframe repeat its errors, so what is known stops growing.
+        keep = settings.memory if belief.depth[i, 0] > 4 / belief.first_sigma_m[i] ** 2 else 1.0
+        for k in range(2):
+            belief.depth[i, k] = keep * belief.depth[i, k] + settings.depth_gain * correction.depth[n, k]
+        keep = settings.memory if belief.tilt[i, 0, 0] + belief.tilt[i, 1, 1] + belief.tilt[i, 2, 2] > 200 else 1.0
+        for row in range(4):
+            for k in range(3):
+                belief.tilt[i, row, k] = keep * belief.tilt[i, row, k] + settings.tilt_gain * correction.tilt[n, row, k]
+
+
+@kernel
+def _add_cost(system: np.ndarray, gradient: tuple[float, float, float], residual: float, sigma: float) -> None:
+    """A robust term, so that edges stay sharp."""
+    weight = 1 / (sigma**2 + residual**2)
+    for a in range(3):
+        system[a, 3] += weight * gradient[a] * residual
+        for b in range(3):
+            system[a, b] += weight * gradient[a] * gradient[b]
+
+
+@kernel
+def relax(
+    xyz: np.ndarray, normal: np.ndarray, sigma_m: np.ndarray, belief: SurfaceBelief, settings: FitSettings
+) -> None:
+    """One sweep, in place, towards the smooth surface that fits the belief."""
+    system, tilt = np.empty((3, 4)), belief.tilt
+    for i in range(len(xyz)):
+        point, up = row_of(xyz, i), row_of(normal, i)
+        axes = tangents(up)
+        rows = (
+            (tilt[i, 0, 0], tilt[i, 0, 1], tilt[i, 0, 2]),
+            (tilt[i, 1, 0], tilt[i, 1, 1], tilt[i, 1, 2]),
+            (tilt[i, 2, 0], tilt[i, 2, 1], tilt[i, 2, 2]),
+        )
+        system[0, 0], system[0, 3] = belief.depth[i, 0], belief.depth[i, 1]
+        for a in range(2):
+            system[0, a + 1] = system[a + 1, 0] = 0
+            system[a + 1, 3] = dot(axes[a], (tilt[i, 3, 0], tilt[i, 3, 1], tilt[i, 3, 2]))
+            for b in range(2):
+                system[a + 1, b + 1] = dot(
+                    axes[a], (dot(rows[0], axes[b]), dot(rows[1], axes[b]), dot(rows[2], axes[b]))
+                )
+        for k in range(_NEIGHBOURS):
+            j = belief.neighbours[i, k]
+            other, apart = row_of(normal, j), along(row_of(xyz, j), point, -1.0)
+            if j == i or dot(up, other) < 0:
+                continue
+            # On a plane, on a sphere and across an edge, the chord is square to the mean of the two normals.
+            mean = unit(along(up, other, 1.0))
+            gradient = dot(mean, up), -dot(apart, axes[0]) / 2, -dot(apart, axes[1]) / 2
+            spread_m = settings.slope_sigma * (3 - 2 * dot(up, other)) * math.sqrt(dot(apart, apart))
+            _add_cost(system, gradient, dot(mean, apart), math.sqrt(spread_m**2 + 0.5 * sigma_m[j] ** 2))
+            _add_cost(system, (0.0, 1.0, 0.0), dot(other, axes[0]), settings.bend_sigma)
+            _add_cost(system, (0.0, 0.0, 1.0), dot(other, axes[1]), settings.bend_sigma)
+        sigma_m[i] = max(1 / math.sqrt(belief.depth[i, 0]), settings.floor * belief.first_sigma_m[i])
+        eliminate(system, 3, 4)
+        xyz[i, 0], xyz[i, 1], xyz[i, 2] = along(point, up, system[0, 3])
+        turned = unit(along(along(up, axes[0], system[1, 3]), axes[1], system[2, 3]))
+        normal[i, 0], normal[i, 1], normal[i, 2] = turned
+        belief.depth[i, 1] -= belief.depth[i, 0] * system[0, 3]
+        for a in range(3):
+            tilt[i, 3, a] -= dot(rows[a], along(turned, up, -1.0))
