@@ -86,7 +86,7 @@ def print_scores(results: "Results") -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from mer_tracker_ros.evaluation.results import mean_scores, score_text
+    from mer_tracker_ros.evaluation.results import mean_scores, run_notes, score_text
 
     means = mean_scores(results)
     title = f"mean of {len(results)} scenes" if len(results) > 1 else next(iter(results))
@@ -95,6 +95,8 @@ def print_scores(results: "Results") -> None:
     for name in dict.fromkeys(name for scores in means.values() for name in scores):
         table.add_row(name, *(score_text(name, scores.get(name)) for scores in means.values()))
     Console().print(table)
+    for note in run_notes(results):
+        print(note)
 
 
 def _named_files(arguments: list[str]) -> dict[str, Path]:

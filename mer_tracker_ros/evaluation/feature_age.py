@@ -59,16 +59,21 @@ def read_pixel_tracks(path: Path) -> PixelTracks:
     table = Table(path, [_COLUMNS])
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(map(str.strip, file), start=1):
-            is_title = not samples and number <= _MAX_TITLE_LINES and re.search(r"[^\W\deE]", line)
-            if is_title or line.startswith("#") or not line.strip(",; \t"):
+            if line.startswith("#") or not line.strip(",; \t"):
                 continue
-            cells = re.split(r"\s*;\s*|,?\s+" if re.search(r"[;\s]", line) else ",", line)
+            cells = re.split(r"\s*;\s*|,?\s+" if re.search(r"[;\s]", line) else ",", line.lower())
             row = Row(table, number, dict(zip(_COLUMNS, cells, strict=False)))
+            if set(cells) == set(_COLUMNS) and tuple(cells) != _COLUMNS:
+                raise row.error("the columns must be id t x y, in that order")
+            if not samples and number <= _MAX_TITLE_LINES and not line.lstrip("+-")[:1].isdigit():
+                continue
             if len(cells) != len(_COLUMNS):
                 raise row.error(f"expected id t x y, not {len(cells)} values")
-            if row.number("id") % 1:
-                raise row.error(f"id is {row.text('id')}, not a whole number")
-            samples[int(row.number("id"))][row.seconds_as_ns("t")] = float(row.number("x")), float(row.number("y"))
+            id_, t_ns, uv = row.number("id"), row.seconds_as_ns("t"), (float(row.number("x")), float(row.number("y")))
+            if id_ != int(id_) or abs(id_) >= 2**63:
+                raise row.error(f"id is {row.text('id')}, not a whole number of at most 63 bits")
+            if samples[int(id_)].setdefault(t_ns, uv) != uv:
+                raise row.error(f"id {id_} already has another position at that time")
     if not samples:
         raise InputError(f"{path} has no rows of id t x y")
     return {

@@ -132,7 +132,7 @@ class _Klt:
             if query.camera is not None and self._rig.dimensions == 3:
                 # A pixel's depth has to wait for the frames nearest to it in time.
                 if not self._periods_ns or any(
-                    self._views[camera].t_ns + self._periods_ns[camera] // 2 < query.t_ns for camera in self._awake()
+                    self._views[camera].t_ns + self._period_ns(camera) // 2 < query.t_ns for camera in self._awake()
                 ):
                     break
                 position = self._lift(self._rig.index(query.camera), query.t_ns, position)
@@ -168,9 +168,12 @@ class _Klt:
                 self._next_id += 1
 
     def _awake(self) -> list[int]:
-        newest_ns = max(self._views[camera].t_ns for camera in self._periods_ns)
-        periods_ns = self._periods_ns.items()
-        return [c for c, period_ns in periods_ns if newest_ns - self._views[c].t_ns <= _SILENT_PERIODS * period_ns]
+        newest_ns = max(view.t_ns for view in self._views.values())
+        return [c for c, view in self._views.items() if newest_ns - view.t_ns <= _SILENT_PERIODS * self._period_ns(c)]
+
+    def _period_ns(self, camera: int) -> int:
+        """Until its second frame, a camera is taken to run like the others."""
+        return self._periods_ns.get(camera, max(self._periods_ns.values()))
 
     def _follow(self, camera: int, before: View, after: View) -> None:
         points, step_s = self._points, (after.t_ns - before.t_ns) / NS_PER_S

@@ -4,7 +4,7 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-from mer_tracker_ros.evaluation.results import Results, mean_scores, score_text
+from mer_tracker_ros.evaluation.results import Results, mean_scores, run_notes, score_text
 from mer_tracker_ros.io.atomic import replacing
 
 MAX_DRAWN_SCENES = 60  # later ones are only in the tables, which keeps the file to about 10 MB
@@ -31,8 +31,9 @@ def write_report(path: Path | str, results: Results) -> None:
             }
         )
     means = [{"name": run, "scores": _texts(scores)} for run, scores in mean_scores(results).items()]
+    content = {"means": means, "scenes": scenes, "notes": run_notes(results)}
     # With every < escaped, no name can close the script element that holds it.
-    data = json.dumps({"means": means, "scenes": scenes}, separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
     page = files(__package__).joinpath("report.html").read_text("utf-8")
     with replacing(Path(path)) as temporary:
         temporary.write_text(page.replace("RESULTS_AS_JSON", data), "utf-8")

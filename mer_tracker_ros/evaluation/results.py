@@ -9,6 +9,7 @@ import numpy as np
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.metrics import THRESHOLDS_M, Scores, error_over_time, score_2d, score_3d
+from mer_tracker_ros.evaluation.resampling import FILLINGS, FRAME_RATE
 from mer_tracker_ros.evaluation.truth import Truth, aligned
 from mer_tracker_ros.io.track_arrays import TrackArrays
 
@@ -72,6 +73,15 @@ def mean_scores(results: Results) -> dict[str, Scores]:
             name: float(np.mean([scores[name] for scores in scenes if name in scores])) for name in names
         }
     return means
+
+
+def run_notes(results: Results) -> list[str]:
+    """Without this, a bound made from the truth would read as a rival tracker."""
+    bounds = [run for run in FILLINGS if any(run in runs for runs in results.values())]
+    note = (
+        f"{', '.join(bounds)}: the exact truth at {FRAME_RATE} Hz, filled in; a bound for frames alone, not a tracker."
+    )
+    return [note] * bool(bounds) + ["interpolated also reads the future."] * ("interpolated" in bounds)
 
 
 def score_text(name: str, value: float | None) -> str:

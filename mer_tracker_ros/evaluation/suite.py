@@ -12,6 +12,7 @@ from pathlib import Path
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.fingerprint import code_fingerprint, content_fingerprint
 from mer_tracker_ros.evaluation.report import write_report
+from mer_tracker_ros.evaluation.resampling import FILLINGS
 from mer_tracker_ros.evaluation.results import Result, Results, mean_scores
 from mer_tracker_ros.evaluation.scene_run import RUNS, Protocol, Scene, run_and_score
 from mer_tracker_ros.io.atomic import replacing
@@ -101,8 +102,9 @@ def _check(scenes: Mapping[str, Scene], runs: Sequence[str], files: Mapping[str,
     for run in runs:
         if run not in RUNS:
             raise InputError(f"there is no run {run!r}; the runs are {', '.join(RUNS)}")
-        if run in files:
-            raise InputError(f"{files[run]} is named {run}, like a run; give it as OTHER_NAME={files[run]}")
+    for name, path in files.items():
+        if name in (*runs, *FILLINGS):
+            raise InputError(f"{path} is named {name}, like a run; give it as OTHER_NAME={path}")
     if not runs and not files:
         raise InputError("there is nothing to score: give track files or --runs")
     if protocol.seeded and (protocol.start_s or protocol.duration_s):

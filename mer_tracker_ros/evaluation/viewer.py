@@ -1,5 +1,7 @@
 """Tracks and cameras in an Open3D window."""
 
+import os
+import sys
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +59,9 @@ def show(tracks: TrackArrays, recording: "Recording | None" = None, speed: float
                 depth_m = 0.12 * float(np.linalg.norm(view.world_from_camera[:3, 3] - np.median(trails[0], 0)))
                 lines.append(camera_lines(view, depth_m, _EVENT_CAMERA_RGB if camera.has_events else _FRAME_CAMERA_RGB))
                 views.append(view)
+    # Open3D would draw off screen for ever.
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise InputError("the viewer needs a display; `mer-tracker render` and `eval` work without one")
     try:
         import open3d
     except ImportError as error:
