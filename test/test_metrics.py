@@ -10,7 +10,7 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.feature_age import feature_age, read_pixel_tracks
 from mer_tracker_ros.evaluation.metrics import error_over_time, score_2d, score_3d
 from mer_tracker_ros.evaluation.resampling import at_frame_rate
-from mer_tracker_ros.evaluation.results import mean_scores, result_against
+from mer_tracker_ros.evaluation.results import mean_scores, result_against, run_notes
 from mer_tracker_ros.evaluation.seeded import score_seeded
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.track_arrays import TrackHeader
@@ -93,6 +93,11 @@ def test_tracks_of_other_points_are_refused():
     for tracks in replace(exact(truth), ids=truth.ids + 9), replace(exact(truth), position=truth.position + 1):
         with pytest.raises(InputError, match="--seeded"):
             result_against(truth, tracks)
+
+
+def test_a_run_that_leaves_the_left_out_view_is_marked():
+    runs = {run: {"dimensions": 3, "scores": {"left_out_samples": count}} for run, count in [("a", 87), ("b", 448)]}
+    assert [note.split(":")[0] for note in run_notes({"scene": runs})] == ["a"]
 
 
 def test_means_keep_2d_and_3d_apart():

@@ -78,7 +78,7 @@ class _Klt:
                 ("position", float, dimensions),
                 ("velocity", float, dimensions),
                 ("state", np.uint8),
-                ("is_seeded", bool, cameras),
+                ("is_seeded", bool, (cameras,)),
                 ("uv", float, (cameras, 2)),
                 ("uv_per_s", float, (cameras, 2)),
                 ("ray", float, (cameras, 2, 3)),

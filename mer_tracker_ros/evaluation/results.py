@@ -76,12 +76,18 @@ def mean_scores(results: Results) -> dict[str, Scores]:
 
 
 def run_notes(results: Results) -> list[str]:
-    """Without this, a bound made from the truth would read as a rival tracker."""
+    """What a reader needs in order not to misread the table of means."""
     bounds = [run for run in FILLINGS if any(run in runs for runs in results.values())]
     note = (
         f"{', '.join(bounds)}: the exact truth at {FRAME_RATE} Hz, filled in; a bound for frames alone, not a tracker."
     )
-    return [note] * bool(bounds) + ["interpolated also reads the future."] * ("interpolated" in bounds)
+    notes = [note] * bool(bounds) + ["interpolated also reads the future."] * ("interpolated" in bounds)
+    samples = {
+        run: scores[key] for run, scores in mean_scores(results).items() if (key := "left_out_samples") in scores
+    }
+    if few := [run for run, count in samples.items() if count < 0.75 * max(samples.values())]:
+        notes.append(f"{', '.join(few)}: far fewer samples stay in the left-out view, so the RMSE does not compare.")
+    return notes
 
 
 def score_text(name: str, value: float | None) -> str:
