@@ -34,6 +34,7 @@ class Tracker:
         queries: Iterable[Query] | None = None,
         *,
         stages: Stages | None = None,
+        first_id: int = 0,
     ) -> None:
         """With `queries` None the tracker chooses points itself; give an empty list to add them all later."""
         self.rig, self.config = rig, config or Config()
@@ -41,6 +42,7 @@ class Tracker:
         self._input_watch, self._stage_watch = Stopwatch(), Stopwatch()
         self._queries: list[Query] = []  # still to come, in time order
         self._used_ids: set[int] = set()
+        self._first_id = first_id  # of those that the tracker hands out
         self._live_points = 0
         self._tick_ns = 0
         shared = rig, self.config, self._stage_watch, self._free_ids() if queries is None else None
@@ -56,7 +58,7 @@ class Tracker:
         """Each starts a track at its own time. If one is refused, none is added."""
         added: dict[int, Query] = {}
         for query in queries:
-            self._check(query)
+            self.check_query(query)
             if query.id in added or query.id in self._used_ids:
                 raise InputError(f"query {query.id}: that id is already in use")
             added[query.id] = query
@@ -73,7 +75,7 @@ class Tracker:
 
     def unused_id(self) -> int:
         """An id for a new query."""
-        return max(self._used_ids, default=-1) + 1
+        return max(max(self._used_ids, default=-1) + 1, self._first_id)
 
     def part_motion(self, track_id: int) -> PartMotion | None:
         """At the latest tick; None for a track that is not live, and in 2D."""
@@ -139,12 +141,12 @@ class Tracker:
         return tracks
 
     def _free_ids(self) -> Iterator[int]:
-        for candidate in itertools.count():
+        for candidate in itertools.count(self._first_id):
             if candidate not in self._used_ids:
                 self._used_ids.add(candidate)
                 yield candidate
 
-    def _check(self, query: Query) -> None:
+    def check_query(self, query: Query) -> None:
         if len(query.position) != (3 if query.camera is None else 2) or not all(map(math.isfinite, query.position)):
             raise InputError(f"query {query.id}: give finite x, y and z, or a camera with u and v")
         if query.camera is None:

@@ -46,12 +46,12 @@ class Lens:
     def project(self, xyz_camera: np.ndarray) -> np.ndarray:
         """Raw pixels [..., 2] of points [..., 3]; NaN where the lens cannot see."""
         points = np.array(xyz_camera, np.float64, order="C").reshape(-1, 3)
-        return _project_all(self.packed, points).reshape(*np.shape(xyz_camera)[:-1], 2)
+        return project_points(self.packed, points).reshape(*np.shape(xyz_camera)[:-1], 2)
 
     def rays(self, uv: np.ndarray) -> np.ndarray:
         """Unit directions [..., 3] through raw pixels [..., 2]; NaN outside the lens's field."""
         pixels = np.array(uv, np.float64, order="C").reshape(-1, 2)
-        return _rays_all(self.packed, pixels).reshape(*np.shape(uv)[:-1], 3)
+        return unproject_pixels(self.packed, pixels).reshape(*np.shape(uv)[:-1], 3)
 
 
 @kernel
@@ -123,7 +123,7 @@ def pixel_ray(lens: np.ndarray, u: float, v: float) -> tuple[float, float, float
 
 
 @kernel
-def _project_all(lens: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+def project_points(lens: np.ndarray, xyz: np.ndarray) -> np.ndarray:
     uv = np.empty((len(xyz), 2))
     for n in range(len(xyz)):
         uv[n, 0], uv[n, 1] = project_point(lens, xyz[n, 0], xyz[n, 1], xyz[n, 2])
@@ -131,7 +131,7 @@ def _project_all(lens: np.ndarray, xyz: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _rays_all(lens: np.ndarray, uv: np.ndarray) -> np.ndarray:
+def unproject_pixels(lens: np.ndarray, uv: np.ndarray) -> np.ndarray:
     rays = np.empty((len(uv), 3))
     for n in range(len(uv)):
         rays[n, 0], rays[n, 1], rays[n, 2] = pixel_ray(lens, uv[n, 0], uv[n, 1])

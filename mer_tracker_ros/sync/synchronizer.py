@@ -29,6 +29,8 @@ _TOGETHER_NS = 500_000  # frames this close count as triggered together
 _SILENT_NS = NS_PER_S  # after this long without a message, a camera no longer sees anything
 _MAX_COAST_NS = 10 * NS_PER_S  # a longer gap in the whole recording gets no ticks
 _USUAL_FRAME_PERIOD_S = 1 / 30
+_JITTER_NS = 1_000_000  # a frame may be stamped this much sooner than its camera's period suggests
+_MAX_EXPECTED_PERIOD_NS = NS_PER_S // 10
 
 
 class Synchronizer:
@@ -43,6 +45,9 @@ class Synchronizer:
         self._images: list[tuple[int, int, tuple[np.ndarray, ...] | np.ndarray]] = []  # time, camera, pyramid or depth
         self._heard_ns: dict[int, int] = {}
         self._frame_ns: dict[int, int] = {}
+        self._sliced_until_ns: dict[int, int] = {}
+        self._image_times_ns: dict[tuple[int, type], tuple[int, int]] = {}  # by camera and kind: latest, next expected
+        self._moving_tf_ns = 0
         self._newest_ns: int | None = None
         self._next_tick = 0
         self._next_tick_ns: int | None = None
@@ -53,6 +58,7 @@ class Synchronizer:
             if message.t_ns is not None and self._next_tick_ns is not None:
                 yield from self.advance(message.arrival_ns or message.t_ns)
             self._viewpoints.add(message)
+            self._moving_tf_ns = max(self._moving_tf_ns, message.t_ns or 0)
             return
         camera = self._rig.index(message.camera)
         own_ns = _own_time_ns(message)
@@ -75,6 +81,22 @@ class Synchronizer:
         """The ticks whose deadline has passed."""
         if self._newest_ns is not None:
             yield from self._ticks_before(min(now_ns - self._latency_ns, self._newest_ns + _MAX_COAST_NS))
+
+    def ready(self) -> Iterator[Tick]:
+        """The ticks that have nothing more to wait for, ahead of their deadline. For live use."""
+        if not self._streams or any(
+            camera.has_frames and (i, Frame) not in self._image_times_ns for i, camera in enumerate(self._rig.cameras)
+        ):
+            return
+        awaited_ns = [self._sliced_until_ns.get(camera, 0) - 1 for camera in self._streams]
+        awaited_ns += [next_ns - _TOGETHER_NS - _JITTER_NS for _, next_ns in self._image_times_ns.values()]
+        if self._rig.dimensions == 3 and any(camera.world_from_camera is None for camera in self._rig.cameras):
+            awaited_ns.append(self._moving_tf_ns + 1)
+        yield from self._ticks_before(min(awaited_ns))
+
+    def event_stream(self, camera: str) -> EventStream | None:
+        """It knows the camera's clock and its lost packets."""
+        return self._streams.get(self._rig.index(camera))
 
     def finish(self) -> Iterator[Tick]:
         """The ticks up to the last message."""
@@ -102,6 +124,7 @@ class Synchronizer:
         events = stream.push(message) if isinstance(message, EventPacket) else _checked(message)
         for index, sums, intact in self._slicers[camera].push(events, stream.lost_packets > lost_before):
             self._slices[index].append((camera, sums, intact))
+            self._sliced_until_ns[camera] = slice_start_ns(index + 1)
 
     def _push_image(self, camera: int, message: Frame | Depth) -> None:
         _check_image(self._rig.cameras[camera], message)
@@ -115,6 +138,8 @@ class Synchronizer:
             else np.array(message.depth_m, np.float32, order="C")
         )
         self._images.append((t_ns, camera, pixels))
+        previous_ns, _ = self._image_times_ns.get((camera, type(message)), (t_ns, t_ns))
+        self._image_times_ns[camera, type(message)] = t_ns, t_ns + min(t_ns - previous_ns, _MAX_EXPECTED_PERIOD_NS)
 
     def _event_steps(self, tick_ns: int) -> Iterator[EventStep]:
         """A slice that a slow camera closes later makes a step of its own, so nobody waits for it."""

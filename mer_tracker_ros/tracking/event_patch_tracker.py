@@ -38,6 +38,7 @@ class EventSettings(NamedTuple):
     min_activity: float = T("e_quiet", 0.08)
     max_travel_px: float = T("e_travel", 6.0)
     independent_matches: float = T("e_indep", 20.0)
+    min_trust: float = T("t_emin", 0.35)
     good_share: float = T("e_good", 0.4)
     min_inliers: int = T("e_mininl", 5)
     min_share: float = T("e_share", 0.25)
@@ -52,6 +53,7 @@ class _Tally(NamedTuple):
     matched: np.ndarray
     tried: np.ndarray
     quiet_views: np.ndarray
+    busy_views: np.ndarray
     widest: np.ndarray
 
 
@@ -71,11 +73,13 @@ class EventPatchTracker:
         rows, inliers = np.empty((parts, _NEAR.samples * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
         unsettled = np.ones(parts, np.bool_)
         for settings in (_NEAR, _WIDE):
-            tally = _Tally(unsettled, inliers, *np.zeros((4, parts), np.int64))
+            tally = _Tally(unsettled, inliers, *np.zeros((5, parts), np.int64))
             for view in step.views:
                 _match_view(
                     scene, prior.mean, resting, view.viewpoint, view.sums, view.intact_slices, settings, rows, tally
                 )
+            # One camera alone may only be seeing something pass in front of a resting part.
+            unsettled &= ~resting | scene.is_solid | (tally.busy_views >= min(len(step.views), 2))
             if not _fit_rates(rows, tally, prior, resting, settings, evidence):
                 break
         return evidence
@@ -99,7 +103,7 @@ def _match_view(
             continue
         mean = means[part]
         margin = settings.resting_margin if resting[part] else settings.margin
-        surfels = visible_surfels(scene, placement, part, viewpoint, mean, margin, settings.samples)
+        surfels = visible_surfels(scene, placement, part, viewpoint, mean, margin, settings.min_trust, settings.samples)
         if len(surfels) < 3:
             continue
         now, later = camera_from_part(viewpoint, mean, 0.0), camera_from_part(viewpoint, mean, _SLICE_S)
@@ -135,6 +139,7 @@ def _match_view(
             scene, part, surfels, key, shot, settings.match, width * _SLICE_S, scratch, out, tally.matched[part]
         )
         tally.tried[part] += len(surfels)
+        tally.busy_views[part] += 1
         tally.widest[part] = max(tally.widest[part], width)
 
 
@@ -146,7 +151,7 @@ def _fit_rates(
     unexplained = 0
     for part in range(len(resting)):
         tried = tally.tried[part]
-        if tried < settings.min_inliers or (resting[part] and tally.quiet_views[part]):
+        if not tally.unsettled[part] or tried < settings.min_inliers or (resting[part] and tally.quiet_views[part]):
             tally.unsettled[part] = False
             continue
         if tally.matched[part] >= settings.min_inliers:

@@ -1,59 +1,38 @@
-"""The image relocalizer: each part's pose, from frames against its stored pictures."""
+"""The image relocalizer: each part's pose, from frames against its stored pictures and from depth."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, FrameStep, FrameView
-from mer_tracker_ros.tracking.keyframes import Album, Keyframe
+from mer_tracker_ros.geometry.lens import project_point
+from mer_tracker_ros.messages import NS_PER_S
+from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, DepthView, FrameStep, FrameView
+from mer_tracker_ros.tracking.depth_fit import depth_rows
+from mer_tracker_ros.tracking.hinges import cut_gains, slab_of
+from mer_tracker_ros.tracking.keyframes import OCCLUDER_MARGIN, Album, Keyframe, sight
 from mer_tracker_ros.tracking.matcher import new_scratch
-from mer_tracker_ros.tracking.motion import (
-    AT_REST,
-    MEASURED,
-    PART_DOF,
-    Evidence,
-    Motion,
-    no_evidence,
-    nudge,
-    pose_offset,
-)
-from mer_tracker_ros.tracking.scene import Outlook, Scene, parts_from_camera, visible_surfels
+from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, NOTHING, PART_DOF, Evidence, Motion, no_evidence
+from mer_tracker_ros.tracking.pose_search import MIN_INLIERS, Pairing, PoseSearch, Sighting
+from mer_tracker_ros.tracking.scene import Outlook, Scene, build_scene, parts_from_camera, surface_of, visible_surfels
 from mer_tracker_ros.tracking.solver import INLIER_CHI2, Fit, fit_motion
-from mer_tracker_ros.tracking.surface import MAX_SURFELS
+from mer_tracker_ros.tracking.surface import MAX_SURFELS, MIN_TRUST
 from mer_tracker_ros.tracking.surface_fit import SurfaceCorrection
-from mer_tracker_ros.tracking.surfel_matching import Matches, MatchSettings, Shot, match_surfels, new_matches
 from mer_tracker_ros.tune import T
 
-_SAMPLES = T("f_n", 56)
-_MARGIN = T("f_margin", 0.05)
-_MIN_INLIERS = T("f_mininl", 6)
 _MAX_RADIUS_PX = T("f_radius", 100.0)  # a part that looks larger is matched at a lower resolution
+_MIN_SHARE = T("f_accept", 0.2)
+_REFINING_SHARE = T("f_refine", 0.4)  # under this the pose is too doubtful to correct the surface by
+_INDEPENDENT_DEPTHS = T("d_indep", 10.0)
+# A camera's latest picture is replaced when it is this old, by what the frame said of the part.
+_RENEW_NS = {MEASURED: 0, NOTHING: round(T("stale", 0.09) * NS_PER_S), AT_REST: NS_PER_S // 2}
 
 
 class Findings(NamedTuple):
     evidence: Evidence
     agreement: np.ndarray  # [P], the share of patches that agree; NaN where none could be tried
-    corrections: dict[int, SurfaceCorrection]
-
-
-@dataclass(slots=True)
-class _Pairing:
-    view: FrameView
-    level: int
-    keyframe: Keyframe
-    surfels: np.ndarray
-    is_anchor: bool
-
-
-@dataclass(slots=True)
-class _Attempt:
-    around: np.ndarray  # the state at which the matches were made
-    mean: np.ndarray
-    matches: Matches
-    fit: Fit
-    share: float  # of the patches tried, how many agree
+    corrections: dict[int, SurfaceCorrection]  # by part
+    cut_gains: dict[int, tuple[np.ndarray, int]]  # and the matches behind them
 
 
 class ImageRelocalizer:
@@ -62,139 +41,123 @@ class ImageRelocalizer:
         self._scratch = new_scratch()
 
     def measure(self, step: FrameStep, outlook: Outlook) -> Findings:
-        scene, prior, still, rest_poses = outlook
-        agreement = np.full(len(still), np.nan)
-        evidence, corrections = no_evidence(step.t_ns, False, len(still), PART_DOF), {}
-        evidence.kind[still], evidence.around[still] = AT_REST, rest_poses[still]
+        scene, prior, resting, rest_pose = outlook
+        findings = _no_findings(step.t_ns, len(resting))
+        findings.evidence.kind[resting], findings.evidence.around[resting] = AT_REST, rest_pose[resting]
         placements = [parts_from_camera(view.viewpoint, prior.mean) for view in step.views]
-        for part in np.flatnonzero(~still).tolist():
-            pairings = self._pair(step, scene, placements, part, prior.mean[part])
-            if not pairings:
+        for part in np.flatnonzero(~resting).tolist():
+            mean = prior.mean[part]
+            if not (pairings := self._pair(step, scene, placements, part, mean)):
                 continue
-            distance_m = np.linalg.norm(placements[0][part, 4])
-            pixel_m = distance_m / step.views[0].viewpoint.lens[0] * 2 ** pairings[0].level
-            found = self._locate(
-                scene, part, pairings, prior.mean[part], prior.cov[part, :PART_DOF, :PART_DOF], pixel_m
-            )
-            agreement[part] = found.share if found else 0
-            if found is None or found.fit.inliers < _MIN_INLIERS or found.share < T("f_accept", 0.2):
+            pixel_m = math.hypot(*placements[0][part, 4]) / step.views[0].viewpoint.lens[0]
+            search = PoseSearch(scene, part, pairings, mean, self._scratch)
+            found = search.find(prior.cov[part, :PART_DOF, :PART_DOF], pixel_m * 2 ** pairings[0].level)
+            findings.agreement[part] = found.share if found else 0
+            if found is None or found.share < _MIN_SHARE:
                 continue
-            evidence.kind[part], evidence.around[part] = MEASURED, found.around[:PART_DOF]
-            # Errors of calibration and of the stored pictures move all patches alike, so they do not average out.
-            shared = np.repeat([pixel_m**2, (pixel_m / scene.radius_m[part]) ** 2], [3, 9]) * T("f_shared", 0.0) ** 2
-            weakening = np.linalg.inv(np.eye(PART_DOF) + found.fit.information * shared)
-            evidence.information[part], evidence.pull[part] = (
-                weakening @ found.fit.information,
-                weakening @ found.fit.pull,
-            )
-            if found.share > T("f_refine", 0.45):
-                good = found.fit.chi2 < INLIER_CHI2
-                rows = found.matches.rows[good]
-                residual = rows[..., PART_DOF] - rows[..., :PART_DOF] @ found.fit.change
-                gradient = found.matches.depth_gradient[good]
-                # The rows' noise includes the surfel's own uncertainty, which a measurement of it must not.
-                depth = np.column_stack([(gradient**2).sum(axis=1), (gradient * residual).sum(axis=1)])
-                surfel = found.matches.surfel[good]
-                depth /= np.maximum(1 - scene.sigma_m[scene.first_surfel[part] + surfel] ** 2 * depth[:, 0], 0.05)[
-                    :, None
-                ]
-                corrections[part] = SurfaceCorrection(surfel, depth, found.matches.tilt[good])
-        return Findings(evidence, agreement, corrections)
+            _record(findings.evidence, part, found.around, found.fit)
+            if found.share > _REFINING_SHARE:
+                findings.corrections[part] = _surface_correction(scene, part, found)
+            surface = surface_of(scene, part)
+            slabs = slab_of(surface, surface.xyz[found.matches.surfel])
+            findings.cut_gains[part] = cut_gains(found.matches.rows, found.fit.change, slabs), len(slabs)
+        return findings
 
-    def adopt(self, step: FrameStep, scene: Scene, motion: Motion, first_part: int) -> None:
-        """Keep an earlier frame as the first picture of the parts from `first_part` on."""
-        self.remember(step, scene, motion, np.zeros(len(motion.mean), np.int64), first_part)
+    def measure_depth(self, view: DepthView, outlook: Outlook) -> Findings:
+        scene, prior, resting, _ = outlook
+        findings, placement = _no_findings(view.t_ns, len(resting)), parts_from_camera(view.viewpoint, prior.mean)
+        for part in np.flatnonzero(~resting).tolist():
+            mean = prior.mean[part]
+            surfels = visible_surfels(scene, placement, part, view.viewpoint, mean, OCCLUDER_MARGIN, 0.0, MAX_SURFELS)
+            rows, used, noise_m = depth_rows(scene, part, surfels, mean, view.viewpoint, view.depth_m)
+            if len(rows) < MIN_INLIERS:
+                continue
+            cov = prior.cov[part, :PART_DOF, :PART_DOF] + 1e-8 * np.eye(PART_DOF)
+            fit = fit_motion(rows, cov, np.zeros(PART_DOF), _INDEPENDENT_DEPTHS)
+            if fit.inliers < max(MIN_INLIERS, len(surfels) / 2):
+                continue
+            _record(findings.evidence, part, mean, fit)
+            good = fit.chi2 < 2 * INLIER_CHI2
+            gap_m, information = fit.residuals(rows)[good, 0] * noise_m[good, 0], noise_m[good, 1] ** -2.0
+            depth = np.column_stack([information, information * gap_m])
+            findings.corrections[part] = SurfaceCorrection(used[good], depth, np.zeros((len(depth), 4, 3)), used[good])
+        return findings
 
     def remember(self, step: FrameStep, scene: Scene, motion: Motion, kind: np.ndarray, first_part: int = 0) -> None:
-        """Keep the frames in which the parts were found, and each part's first."""
-        ids = scene.part_ids.tolist()
-        self._albums = {part_id: self._albums.get(part_id) or Album() for part_id in ids}
+        """Keep the frames in which the parts were found, and each part's first. `kind` is the frames' evidence."""
+        self._albums = {part_id: self._albums.get(part_id) or Album() for part_id in scene.part_ids.tolist()}
         for view in step.views:
             placement = parts_from_camera(view.viewpoint, motion.mean)
             for part, (album, how) in enumerate(zip(self._albums.values(), kind.tolist(), strict=True)):
                 latest = album.latest.get(view.camera)
-                age_s = (view.t_ns - latest.t_ns) * 1e-9 if latest else math.inf
-                if part < first_part or (how != MEASURED and age_s < (0.5 if how == AT_REST else T("stale", 0.09))):
+                if part < first_part or (latest and view.t_ns - latest.t_ns < _RENEW_NS[how]):
                     continue
                 mean = motion.mean[part].copy()
-                seen = np.zeros(MAX_SURFELS, np.bool_)
-                seen[visible_surfels(scene, placement, part, view.viewpoint, mean, _MARGIN, MAX_SURFELS)] = True
-                direction = placement[part, 3] / math.hypot(*placement[part, 3])
+                seen, direction = sight(scene, placement, part, view.viewpoint, mean)
                 keyframe = Keyframe(
                     view.t_ns, view.pyramid, 0, 0, view.viewpoint, mean, view.exposure_s, seen, direction
                 )
-                album.latest[view.camera] = keyframe
-                if (how or not latest) and seen.sum() >= _MIN_INLIERS and album.wants(direction):
+                if (how != NOTHING or not latest) and np.count_nonzero(seen) >= 3 and album.wants(direction):
+                    centre_uv = project_point(view.viewpoint.lens, *placement[part, 4])
+                    keyframe = keyframe.cropped(centre_uv, _radius_px(scene, placement, part, view))
                     album.store(keyframe)
+                album.latest[view.camera] = keyframe
+
+    def hand_down(self, scene: Scene, parents: np.ndarray, centres: np.ndarray) -> None:
+        """The scene's last parts were made from these, with their centres at these places in them."""
+        for child, (parent, centre) in enumerate(
+            zip(parents, centres, strict=True), len(scene.part_ids) - len(parents)
+        ):
+            if album := self._albums.get(int(scene.part_ids[parent])):
+                alone = build_scene([0], [surface_of(scene, child)])
+                self._albums[int(scene.part_ids[child])] = album.handed_down(alone, centre)
 
     def _pair(
         self, step: FrameStep, scene: Scene, placements: list[np.ndarray], part: int, mean: np.ndarray
-    ) -> list[_Pairing]:
+    ) -> list[Pairing]:
         album, pairings = self._albums.get(int(scene.part_ids[part])), []
         if album is None:
             return []
         for view, placement in zip(step.views, placements, strict=True):
-            surfels = visible_surfels(scene, placement, part, view.viewpoint, mean, _MARGIN, MAX_SURFELS)
+            surfels = visible_surfels(
+                scene, placement, part, view.viewpoint, mean, OCCLUDER_MARGIN, MIN_TRUST, MAX_SURFELS
+            )
             if not len(surfels):
                 continue
-            distance_m = math.hypot(*placement[part, 3])
-            radius_px = scene.radius_m[part] * view.viewpoint.lens[0] / distance_m
-            level = min(max(math.ceil(math.log2(radius_px / _MAX_RADIUS_PX)), 0), PYRAMID_LEVELS - 3)
-            latest, anchor = album.latest.get(view.camera), album.anchor(placement[part, 3] / distance_m)
+            level = math.ceil(math.log2(_radius_px(scene, placement, part, view) / _MAX_RADIUS_PX))
+            level = min(max(level, 0), PYRAMID_LEVELS - 3)
+            latest, anchor = (
+                album.latest.get(view.camera),
+                album.anchor(placement[part, 3] / math.hypot(*placement[part, 3])),
+            )
             for keyframe in (anchor, None if latest is anchor else latest):
-                if keyframe and len(shared := surfels[keyframe.seen[surfels]][:_SAMPLES]):
-                    pairings.append(_Pairing(view, level, keyframe, shared, keyframe is anchor))
+                if keyframe and len(shared := surfels[keyframe.seen[surfels]]):
+                    pairings.append(Pairing(view, level, keyframe, shared, keyframe is anchor))
         return pairings
 
-    def _locate(
-        self, scene: Scene, part: int, pairings: list[_Pairing], mean: np.ndarray, cov: np.ndarray, pixel_m: float
-    ) -> _Attempt | None:
-        """Search near the prediction; if too few patches agree, look wider at lower resolutions."""
-        cov = cov + np.diag([(T("f_slack", 3.0) * pixel_m) ** 2] * 3 + [T("f_slackr", 0.05) ** 2] * 3 + [1e-6] * 6)
-        best = self._attempt(scene, part, pairings, mean, mean, cov, 0, T("f_search", 6))
-        for coarser in (1, 2):
-            if best and best.share > T("f_good", 0.5):
-                break
-            wide = cov.copy()
-            wide[:6, :6] *= 4**coarser
-            rough = self._attempt(scene, part, pairings, mean, mean, wide, coarser, T("f_wide", 10))
-            if rough and rough.fit.inliers >= _MIN_INLIERS:
-                fine = self._attempt(scene, part, pairings, rough.mean, mean, wide, 0, T("f_search", 6))
-                if (
-                    fine
-                    and fine.fit.inliers >= T("f_wideinl", 10)
-                    and (not best or fine.share > best.share * T("f_better", 1.1))
-                ):
-                    best = fine
-        if best and T("f_again", 0):
-            best = self._attempt(scene, part, pairings, best.mean, mean, cov, 0, 3) or best
-        return best
 
-    def _attempt(
-        self,
-        scene: Scene,
-        part: int,
-        pairings: list[_Pairing],
-        around: np.ndarray,
-        prior_mean: np.ndarray,
-        prior_cov: np.ndarray,
-        coarser: int,
-        search_px: int,
-    ) -> _Attempt | None:
-        matches, count, tried = new_matches(_SAMPLES * len(pairings)), 0, 0
-        for pairing in pairings:
-            view, level = pairing.view, pairing.level + coarser
-            surfels = pairing.surfels[: _SAMPLES >> coarser]
-            floor_px = T("f_floor", 0.4) if pairing.is_anchor else T("f_floorp", 0.6)
-            settings = MatchSettings(search_px, T("f_score", 0.6), T("f_contrast", 2.0), floor_px, not coarser)
-            shot = Shot(view.pyramid[level], 0.0, 0.0, 0.5**level, view.viewpoint, around, 0.0, view.exposure_s)
-            key = pairing.keyframe.shot(level)
-            count = match_surfels(scene, part, surfels, key, shot, settings, 1.0, self._scratch, matches, count)
-            tried += len(surfels)
-        if count < _MIN_INLIERS:
-            return None
-        matches = Matches(*(column[:count] for column in matches))
-        fit = fit_motion(matches.rows, prior_cov, pose_offset(prior_mean, around), T("f_indep", 30.0))
-        mean = around.copy()
-        nudge(mean, fit.change)
-        return _Attempt(around, mean, matches, fit, fit.inliers / (tried + 4))
+def _no_findings(t_ns: int, parts: int) -> Findings:
+    return Findings(no_evidence(t_ns, False, parts, PART_DOF), np.full(parts, np.nan), {}, {})
+
+
+def _radius_px(scene: Scene, placement: np.ndarray, part: int, view: FrameView) -> float:
+    radius_m = scene.radius_m[part]
+    return radius_m * view.viewpoint.lens[0] / max(math.hypot(*placement[part, 4]), radius_m)
+
+
+def _record(evidence: Evidence, part: int, around: np.ndarray, fit: Fit) -> None:
+    evidence.kind[part], evidence.around[part] = MEASURED, around[:PART_DOF]
+    evidence.information[part], evidence.pull[part] = fit.information, fit.pull
+
+
+def _surface_correction(scene: Scene, part: int, found: Sighting) -> SurfaceCorrection:
+    good = found.fit.chi2 < INLIER_CHI2
+    surfel, gradient = found.matches.surfel[good], found.matches.depth_gradient[good]
+    depth = np.column_stack(
+        [(gradient**2).sum(axis=1), (gradient * found.fit.residuals(found.matches.rows)[good]).sum(axis=1)]
+    )
+    # The rows' noise includes the surfel's own uncertainty, which a measurement of it must not.
+    own_share = scene.sigma_m[scene.first_surfel[part] + surfel] ** 2 * depth[:, 0]
+    return SurfaceCorrection(
+        surfel, depth / np.maximum(1 - own_share, 0.05)[:, None], found.matches.tilt[good], found.tried
+    )

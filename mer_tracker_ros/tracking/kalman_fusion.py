@@ -6,7 +6,7 @@ import numpy as np
 
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.tracking.columns import joined, picked
-from mer_tracker_ros.tracking.motion import Dynamics, Evidence, Motion, newborn, predicted, updated
+from mer_tracker_ros.tracking.motion import Dynamics, Evidence, Motion, newborn, predicted, recentred, updated
 
 HISTORY_NS = NS_PER_S // 4  # evidence that is later than this is dropped
 
@@ -15,15 +15,24 @@ class KalmanFusion:
     """Keeps the recent steps, so that a late frame corrects the past and the newer evidence is applied again."""
 
     def __init__(self, dynamics: Dynamics) -> None:
-        self._dynamics = dynamics
+        self._dynamics = self._quick_dynamics = dynamics
         self._evidence: list[Evidence] = []
         nobody = np.zeros((0, len(dynamics.group)))
         self._motions = [newborn(0, nobody, nobody, dynamics)]  # before each piece of evidence, and after the last
         self._forgotten_ns = -(2**63)
 
+    def expect_period(self, period_s: float) -> None:
+        """For rigs without events: how far apart each camera's frames are."""
+        self._dynamics = self._quick_dynamics.paced(period_s)
+
     def add(self, t_ns: int, poses: np.ndarray, usual_noise: np.ndarray) -> None:
         """New parts take the next indices."""
         born = newborn(t_ns, poses, usual_noise, self._dynamics)
+        self._motions = [joined(motion, born) for motion in self._motions]
+
+    def hand_down(self, parents: np.ndarray, centres: np.ndarray) -> None:
+        """New parts carry on the newest state of these, about these places in them."""
+        born = recentred(picked(self._motions[-1], parents), centres)
         self._motions = [joined(motion, born) for motion in self._motions]
 
     def keep(self, parts: np.ndarray) -> None:

@@ -1,18 +1,23 @@
 """Stored pictures of one part."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mer_tracker_ros.sync.measurements import Viewpoint
+from mer_tracker_ros.tracking.motion import recentred_mean
+from mer_tracker_ros.tracking.scene import Scene, parts_from_camera, visible_surfels
+from mer_tracker_ros.tracking.surface import MAX_SURFELS
 from mer_tracker_ros.tracking.surfel_matching import Shot
 from mer_tracker_ros.tune import T
 
+OCCLUDER_MARGIN = T("f_margin", 0.05)
 _MAX_KEYFRAMES = 48
 _NEAR = math.cos(math.radians(T("k_near", 28.0)))
 _NEW = math.cos(math.radians(T("k_new", 20.0)))
 _USABLE = math.cos(math.radians(T("k_usable", 45.0)))
+_CROP_ALIGN = 16  # keeps every level's corner on a whole pixel
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +36,28 @@ class Keyframe:
         image, scale = self.pyramid[level], 0.5**level
         return Shot(image, float(self.left), float(self.top), scale, self.viewpoint, self.mean, 0.0, self.exposure_s)
 
+    def cropped(self, centre_uv: tuple[float, float], radius_px: float) -> "Keyframe":
+        """Of a whole frame, only what is around the part."""
+        if not math.isfinite(centre_uv[0]):
+            return self
+        reach = int(1.5 * radius_px) + 4 * _CROP_ALIGN
+        left, top = (max(int(at) - reach, 0) // _CROP_ALIGN * _CROP_ALIGN for at in centre_uv)
+        right, bottom = (max(int(at) + reach, 0) for at in centre_uv)
+        pyramid = tuple(
+            image[top >> level : bottom >> level, left >> level : right >> level].copy()
+            for level, image in enumerate(self.pyramid)
+        )
+        return replace(self, pyramid=pyramid, left=left, top=top)
+
+
+def sight(
+    scene: Scene, placement: np.ndarray, part: int, viewpoint: Viewpoint, mean: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A keyframe's `seen` and `direction`."""
+    seen = np.zeros(MAX_SURFELS, np.bool_)
+    seen[visible_surfels(scene, placement, part, viewpoint, mean, OCCLUDER_MARGIN, 0.0, MAX_SURFELS)] = True
+    return seen, placement[part, 3] / math.hypot(*placement[part, 3])
+
 
 class Album:
     """Each camera's latest picture, and the first picture from each direction."""
@@ -45,7 +72,7 @@ class Album:
         if not self._keyframes:
             return None
         agreement = self._directions @ direction
-        choice = int(np.argmax(np.minimum(agreement, _NEAR)))
+        choice = int(np.minimum(agreement, _NEAR).argmax())
         return self._keyframes[choice] if agreement[choice] > _USABLE else None
 
     def wants(self, direction: np.ndarray) -> bool:
@@ -54,3 +81,18 @@ class Album:
     def store(self, keyframe: Keyframe) -> None:
         self._keyframes.append(keyframe)
         self._directions = np.vstack([self._directions, keyframe.direction])
+
+    def handed_down(self, alone: Scene, centre: np.ndarray) -> "Album":
+        """For a part made from this one, with its centre there. `alone` holds just that part."""
+
+        def adapted(keyframe: Keyframe) -> Keyframe:
+            mean, viewpoint = recentred_mean(keyframe.mean, centre)[0], keyframe.viewpoint
+            seen, direction = sight(alone, parts_from_camera(viewpoint, mean[None]), 0, viewpoint, mean)
+            return replace(keyframe, mean=mean, seen=seen, direction=direction)
+
+        album, originals = Album(), {id(keyframe): keyframe for keyframe in [*self._keyframes, *self.latest.values()]}
+        copies = {key: adapted(keyframe) for key, keyframe in originals.items()}
+        album.latest = {camera: copies[id(keyframe)] for camera, keyframe in self.latest.items()}
+        for keyframe in self._keyframes:
+            album.store(copies[id(keyframe)])
+        return album

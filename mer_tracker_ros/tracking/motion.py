@@ -10,8 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.geometry.matrices import block, eliminate, product
-from mer_tracker_ros.geometry.rigid import Affine, Vector, chained, cross, scaled, turned, vector_at
+from mer_tracker_ros.geometry.rigid import (
+    Affine,
+    Vector,
+    chained,
+    cross,
+    map_direction,
+    map_point,
+    map_transposed,
+    scaled,
+    turned,
+    vector_at,
+)
 from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.tune import T
 
 PART_DOF = 12
 RIGID_DOF = 6
@@ -22,6 +34,7 @@ NOTHING, MEASURED, AT_REST = 0, 1, 2
 
 JOLT_S = 0.03  # a part at rest may at any moment take on the speed that this much of its usual noise gives
 _SLOW_EVIDENCE_S = 0.035
+_SLIP_PER_PERIOD = T("slipp", 0.2)
 
 
 class Motion(NamedTuple):
@@ -43,6 +56,15 @@ class Dynamics(NamedTuple):
     slip_s: float  # the pose strays from the integral of its rate, by this times the squared rate per second
     memory_s: float  # of the agility
     caution: float  # the noise is kept this many times above what the corrections show
+
+    def paced(self, period_s: float) -> "Dynamics":
+        """For evidence that comes this far apart: it can only follow gentler motion, and its timing is looser."""
+        most = self.max_agility * min(_SLOW_EVIDENCE_S / period_s, 1.0) ** 3
+        return self._replace(
+            max_agility=most,
+            slip_s=max(self.slip_s, _SLIP_PER_PERIOD * period_s),
+            memory_s=max(self.memory_s, 3 * period_s),
+        )
 
 
 def newborn(t_ns: int, poses: np.ndarray, usual_noise: np.ndarray, dynamics: Dynamics) -> Motion:
@@ -89,6 +111,36 @@ def pose_gradient(gradient: Vector, gradient_part: Vector, arm: Vector, point: V
     x, y, z = gradient_part
     out[6], out[7], out[8] = x * point[0], y * point[1], z * point[2]
     out[9], out[10], out[11] = x * point[1] + y * point[0], x * point[2] + z * point[0], y * point[2] + z * point[1]
+
+
+@kernel
+def point_jacobian(pose: Affine, point: Vector, out: np.ndarray) -> None:
+    """[3, 12]: how a part's point moves in the world with the part's pose."""
+    for axis in range(3):
+        gradient = 1.0 * (axis == 0), 1.0 * (axis == 1), 1.0 * (axis == 2)
+        pose_gradient(gradient, map_transposed(pose, gradient), map_direction(pose, point), point, out[axis])
+
+
+@kernel
+def recentred_mean(mean: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same motion about another point of the part, and that point's Jacobian."""
+    out, pose, jacobian = mean.copy(), world_from_part(mean, 0.0), np.empty((3, PART_DOF))
+    point_jacobian(pose, vector_at(centre, 0), jacobian)
+    out[0], out[1], out[2] = map_point(pose, vector_at(centre, 0))
+    for axis in range(3):
+        for i in range(3, PART_DOF):
+            out[PART_DOF + axis] += jacobian[axis, i] * mean[PART_DOF + i]
+    return out, jacobian
+
+
+def recentred(motion: Motion, centres: np.ndarray) -> Motion:
+    mean, cov = motion.mean.copy(), motion.cov.copy()
+    for part, centre in enumerate(centres):
+        mean[part], jacobian = recentred_mean(motion.mean[part], centre)
+        carry = np.eye(2 * PART_DOF)
+        carry[:3, :PART_DOF] = carry[PART_DOF : PART_DOF + 3, PART_DOF:] = jacobian
+        cov[part] = carry @ cov[part] @ carry.T
+    return motion._replace(mean=mean, cov=cov)
 
 
 @kernel
@@ -183,9 +235,7 @@ def _adapt(motion: Motion, part: int, change: np.ndarray, dt_s: float, dynamics:
             if dynamics.group[i] == group:
                 shown, members = shown + change[dof + i] ** 2 / motion.usual_noise[part, i], members + 1
         agility = motion.agility[part, group] * (1 - dt_s / span_s) + dynamics.caution * shown / members / span_s
-        # Evidence that comes slowly can only follow gentle motion, so that is what to expect.
-        most = dynamics.max_agility[group] * min(_SLOW_EVIDENCE_S / max(dt_s, 1e-9), 1.0) ** 3
-        motion.agility[part, group] = max(min(agility, most), dynamics.min_agility[group])
+        motion.agility[part, group] = max(min(agility, dynamics.max_agility[group]), dynamics.min_agility[group])
 
 
 @kernel

@@ -1,25 +1,32 @@
 """Wires the four stages together for 3D tracking."""
 
-import itertools
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from mer_tracker_ros.config import Config
-from mer_tracker_ros.messages import PartMotion, Query, Tracks
+from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
-from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView, Tick
+from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick, Viewpoint
+from mer_tracker_ros.tracking.births import QueryQueue, Seeder
 from mer_tracker_ros.tracking.event_patch_tracker import EventPatchTracker
 from mer_tracker_ros.tracking.fusion_3d import PART_DYNAMICS, Fusion3D
 from mer_tracker_ros.tracking.image_relocalizer import ImageRelocalizer
 from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
+from mer_tracker_ros.tracking.lifting import Snapshot
+from mer_tracker_ros.tracking.motion import NOTHING
+from mer_tracker_ros.tracking.parts import Points, new_points
+from mer_tracker_ros.tracking.points import to_part_frame, to_world
+from mer_tracker_ros.tracking.prospecting import find_support
+from mer_tracker_ros.tracking.recent_images import RecentImages
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
-
-_log = logging.getLogger(__name__)
+from mer_tracker_ros.tune import T
 
 _SAME_MOMENT_NS = 2_000_000
+_FEW_POINTS = T("p_few", 16)  # too few to give a part its shape
+_SUPPORT_TRIES = 2
+_REGROUP_EVERY_NS = 25_000_000
 
 
 @dataclass
@@ -35,34 +42,47 @@ class Pipeline3D:
     def __init__(
         self, rig: Rig, config: Config, stopwatch: Stopwatch, free_ids: Iterator[int] | None, stages: Stages
     ) -> None:
-        self._rig, self._stopwatch = rig, stopwatch
-        self._latency_ns = round(config.latency_ms * 1e6)
+        """With `free_ids` it chooses points itself."""
+        self._stopwatch, self._latency_ns = stopwatch, round(config.latency_ms * 1e6)
+        self._has_events = any(camera.has_events for camera in rig.cameras)
         self._events, self._relocalizer, self._kalman = stages.events, stages.relocalizer, stages.kalman
         self._fusion = Fusion3D(len(rig.cameras))
-        self._frames: dict[int, FrameView] = {}
-        self._depths: dict[int, DepthView] = {}
-        self._waiting: list[Query] = []
+        self._table = self._fusion.table
+        self._images, self._queries = RecentImages(), QueryQueue(rig)
+        self._seeder = Seeder(config.max_points, free_ids) if free_ids else None
+        self._viewpoints: list[Viewpoint] = []
+        self._regrouped_ns = 0
 
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
+        self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
+        self._images.add(tick.steps)
         for step in tick.steps:
-            if isinstance(step, DepthView):
-                self._depths[step.camera] = step
+            if isinstance(step, FrameStep):
+                self._fusion.lifetime.note_frame_period(self._images.period_s)
+                if not self._has_events:
+                    self._kalman.expect_period(self._images.period_s)
+                self._seed(step.t_ns)
+            if not (len(self._table.points.id) and self._kalman.remembers(step.t_ns)):
+                continue
+            if isinstance(step, EventStep):
+                self._on_events(step)
             elif isinstance(step, FrameStep):
                 self._on_frames(step)
-            elif len(self._fusion.points.id) and self._kalman.remembers(step.t_ns):
-                self._on_events(step)
-        self._waiting += queries
-        if self._waiting and any(tick.viewpoints):
-            self._start_tracks(tick)
-        if (kept := self._fusion.end_lost_parts(tick.t_ns)) is not None:
-            self._kalman.keep(kept)
+            else:
+                self._on_depth(step)
+        self._queries.add(queries)
+        for group in self._queries.due(tick, self._images.can_lift):
+            t_ns = group[0].t_ns
+            surfaces_xyz = self._fusion.surfel_positions(self._kalman.estimate(t_ns, self._latency_ns))
+            self._add_points(self._queries.place(group, tick, self._images.nearest(t_ns), surfaces_xyz))
+        self._end_parts(tick.t_ns)
         tracks = self._fusion.tracks(tick, self._kalman.estimate(tick.t_ns, self._latency_ns))
         self._stopwatch.lap("3D fusion")
         return tracks
 
     def remove(self, ids: Sequence[int]) -> None:
-        self._waiting = [query for query in self._waiting if query.id not in ids]
+        self._queries.remove(ids)
         self._fusion.remove_points(ids)
 
     def part_motion(self, track_id: int, t_ns: int) -> PartMotion | None:
@@ -74,43 +94,103 @@ class Pipeline3D:
         evidence = self._events.measure(step, outlook)
         self._stopwatch.lap("event patch tracker")
         self._kalman.update(evidence)
-        self._fusion.note(evidence)
+        self._stopwatch.lap("Kalman fusion")
+        if (woken := self._fusion.note(evidence)).any():
+            self._support(woken, step.t_ns, at_rest=True)
+        self._stopwatch.lap("3D fusion")
 
     def _on_frames(self, step: FrameStep) -> None:
-        self._frames.update((view.camera, view) for view in step.views)
-        self._fusion.lifetime.note_frame_period(min(view.period_s for view in self._frames.values()))
-        if not (len(self._fusion.points.id) and self._kalman.remembers(step.t_ns)):
-            return
         prior = self._kalman.estimate(step.t_ns)
         self._stopwatch.lap("Kalman fusion")
-        outlook = self._fusion.outlook(prior)._replace(resting=self._fusion.still_parts(step, prior))
+        still = self._fusion.still_parts(step, prior)
+        if self._support(self._table.parts.resting & ~still, step.t_ns, at_rest=True):
+            prior = self._kalman.estimate(step.t_ns)
+            still = self._fusion.still_parts(step, prior)
         self._stopwatch.lap("3D fusion")
+        outlook = self._fusion.outlook(prior)._replace(resting=still)
         findings = self._relocalizer.measure(step, outlook)
         self._stopwatch.lap("image relocalizer")
         self._kalman.update(findings.evidence)
         motion = self._kalman.estimate(step.t_ns)
         self._stopwatch.lap("Kalman fusion")
+        self._relocalizer.remember(step, self._table.scene, motion, findings.evidence.kind)
+        self._stopwatch.lap("image relocalizer")
+        self._fusion.note_findings(findings)
+        if step.t_ns - self._regrouped_ns >= _REGROUP_EVERY_NS:
+            self._regrouped_ns = step.t_ns
+            self._regroup(self._fusion.misplaced_groups(motion), step.t_ns)
+            self._support(~self._table.parts.resting, step.t_ns, at_rest=False)
+        self._stopwatch.lap("3D fusion")
+
+    def _on_depth(self, view: DepthView) -> None:
+        findings = self._relocalizer.measure_depth(view, self._fusion.outlook(self._kalman.estimate(view.t_ns)))
+        self._stopwatch.lap("image relocalizer")
+        self._kalman.update(findings.evidence)
+        self._stopwatch.lap("Kalman fusion")
         self._fusion.note_findings(findings)
         self._stopwatch.lap("3D fusion")
-        self._relocalizer.remember(step, self._fusion.scene, motion, findings.evidence.kind)
-        self._stopwatch.lap("image relocalizer")
 
-    def _start_tracks(self, tick: Tick) -> None:
-        waiting, self._waiting = self._waiting, []
-        for t_ns, group in itertools.groupby(waiting, key=lambda query: query.t_ns):
-            queries = list(group)
-            motion = self._kalman.estimate(t_ns, self._latency_ns)
-            ids, xyz = np.array([query.id for query in queries]), np.array([query.position for query in queries], float)
-            poses, noise = self._fusion.add_points(t_ns, ids, xyz, motion, list(filter(None, tick.viewpoints)))
-            if len(poses):
-                self._kalman.add(t_ns, poses, noise)
-                self._adopt_frames(t_ns, len(motion.mean))
+    def _seed(self, t_ns: int) -> None:
+        """In the frames before this one: at the start of a motion they are sharp, and this one gives the first rate."""
+        if self._seeder and self._seeder.is_due(t_ns) and (pair := self._images.last_change(t_ns)):
+            before_ns, before, after = pair
+            taken_xyz = self._fusion.positions(self._kalman.estimate(before_ns))
+            tracks = np.count_nonzero(self._table.points.is_track)
+            if points := self._seeder.choose(before_ns, before, after, taken_xyz, tracks):
+                self._add_points(points, before)
+            self._stopwatch.lap("3D fusion")
 
-    def _adopt_frames(self, t_ns: int, first_new_part: int) -> None:
-        """Give new parts a first picture from before their birth, unless events will carry them to the next one."""
-        has_events = any(camera.has_events for camera in self._rig.cameras)
-        for view in self._frames.values():
-            if t_ns - view.t_ns < (_SAME_MOMENT_NS if has_events else view.period_s * 0.5e9):
-                step, motion = FrameStep(view.t_ns, (view,)), self._kalman.estimate(view.t_ns)
-                self._fusion.still_parts(step, motion)
-                self._relocalizer.adopt(step, self._fusion.scene, motion, first_new_part)
+    def _add_points(self, points: Points, seen_in: Snapshot | None = None) -> None:
+        if not points.is_track.any():
+            return
+        t_ns = int(points.born_ns[0])
+        motion = self._kalman.estimate(t_ns, self._latency_ns)
+        poses, noise = self._fusion.add_points(points, motion, self._viewpoints)
+        if not len(poses):
+            return
+        self._kalman.add(t_ns, poses, noise)
+        # A first picture from before the birth, unless events will carry the part to the next one.
+        for view in (seen_in or self._images.nearest(t_ns)).frames.values():
+            if seen_in or t_ns - view.t_ns < (_SAME_MOMENT_NS if self._has_events else view.period_s * NS_PER_S / 2):
+                step, then = FrameStep(view.t_ns, (view,)), self._kalman.estimate(view.t_ns)
+                self._fusion.still_parts(step, then)
+                self._relocalizer.remember(
+                    step, self._table.scene, then, np.full(len(then.mean), NOTHING), len(motion.mean)
+                )
+
+    def _support(self, wanted: np.ndarray, t_ns: int, at_rest: bool) -> bool:
+        """Look for more of the surface of the wanted parts that have few points, in the frames before or at `t_ns`."""
+        table = self._table
+        few = np.bincount(table.points.part, minlength=len(wanted)) < _FEW_POINTS
+        needy = np.flatnonzero(wanted & few & (table.parts.support_tries < _SUPPORT_TRIES))
+        if not len(needy):
+            return False
+        snapshot = self._images.before(t_ns) if at_rest else self._images.at(t_ns)
+        if not snapshot.can_lift:
+            return False
+        means, groups = self._kalman.estimate(t_ns).mean.copy(), []
+        if at_rest:
+            means[:, : table.parts.rest_pose.shape[1]] = table.parts.rest_pose
+        for part in needy:
+            table.parts.support_tries[part] += 1
+            rows = np.flatnonzero(table.points.part == part)
+            found = find_support(snapshot, to_world(means[part], table.points.local[rows]))
+            if len(found.xyz) >= max(4, len(rows) // 2):
+                added = table.add_points(new_points(t_ns, *found, None))
+                table.attach(added, part, to_part_frame(means[part], found.xyz))
+                groups.append(np.concatenate([rows, added]))
+        self._regroup(groups, t_ns)
+        if groups and at_rest:
+            self._fusion.take_rest_looks(snapshot, self._kalman.estimate(t_ns))
+        return bool(groups)
+
+    def _regroup(self, groups: Sequence[np.ndarray], t_ns: int) -> None:
+        if groups:
+            parents, centres = self._fusion.regroup(groups)
+            self._kalman.hand_down(parents, centres)
+            self._relocalizer.hand_down(self._table.scene, parents, centres)
+            self._end_parts(t_ns)
+
+    def _end_parts(self, t_ns: int) -> None:
+        if (kept := self._fusion.end_parts(t_ns)) is not None:
+            self._kalman.keep(kept)

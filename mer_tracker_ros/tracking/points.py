@@ -3,10 +3,20 @@
 import numpy as np
 
 from mer_tracker_ros.geometry.matrices import product
-from mer_tracker_ros.geometry.rigid import along, dot, inverted, map_direction, map_point, map_transposed, row_of, unit
+from mer_tracker_ros.geometry.rigid import (
+    Affine,
+    along,
+    dot,
+    inverted,
+    map_direction,
+    map_point,
+    map_transposed,
+    row_of,
+    unit,
+)
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import Viewpoint
-from mer_tracker_ros.tracking.motion import PART_DOF, Motion, pose_gradient, world_from_part
+from mer_tracker_ros.tracking.motion import PART_DOF, Motion, point_jacobian, world_from_part
 from mer_tracker_ros.tracking.scene import (
     Scene,
     camera_from_part,
@@ -30,11 +40,7 @@ def place_points(motion: Motion, part_of: np.ndarray, local: np.ndarray) -> tupl
         while n < count and part_of[n] == part:
             point = row_of(local, n)
             xyz[n, 0], xyz[n, 1], xyz[n, 2] = map_point(pose, point)
-            for axis in range(3):
-                gradient = 1.0 * (axis == 0), 1.0 * (axis == 1), 1.0 * (axis == 2)
-                pose_gradient(
-                    gradient, map_transposed(pose, gradient), map_direction(pose, point), point, jacobian[axis]
-                )
+            point_jacobian(pose, point, jacobian)
             spread = product(jacobian, state_cov)
             for axis in range(3):
                 velocity[n, axis] = 0
@@ -47,11 +53,21 @@ def place_points(motion: Motion, part_of: np.ndarray, local: np.ndarray) -> tupl
 
 
 @kernel
+def _mapped(affine: Affine, points: np.ndarray) -> np.ndarray:
+    out = np.empty((len(points), 3))
+    for n in range(len(points)):
+        out[n, 0], out[n, 1], out[n, 2] = map_point(affine, row_of(points, n))
+    return out
+
+
+@kernel
 def to_part_frame(mean: np.ndarray, xyz: np.ndarray) -> np.ndarray:
-    part_from_world, local = inverted(world_from_part(mean, 0.0)), np.empty((len(xyz), 3))
-    for n in range(len(xyz)):
-        local[n, 0], local[n, 1], local[n, 2] = map_point(part_from_world, row_of(xyz, n))
-    return local
+    return _mapped(inverted(world_from_part(mean, 0.0)), xyz)
+
+
+@kernel
+def to_world(mean: np.ndarray, local: np.ndarray) -> np.ndarray:
+    return _mapped(world_from_part(mean, 0.0), local)
 
 
 @kernel

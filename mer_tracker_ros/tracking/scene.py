@@ -36,8 +36,10 @@ class Scene(NamedTuple):
     xyz: np.ndarray
     normal: np.ndarray
     sigma_m: np.ndarray
+    trust: np.ndarray
     first_plane: np.ndarray
     planes: np.ndarray
+    axes: np.ndarray  # [P, 3, 3]
     radius_m: np.ndarray  # [P]
     has_shape: np.ndarray  # [P]
     is_solid: np.ndarray  # [P]
@@ -59,8 +61,10 @@ def build_scene(part_ids: Sequence[int], surfaces: Sequence[Surface]) -> Scene:
         np.concatenate([np.zeros((0, 3)), *(surface.xyz for surface in surfaces)]),
         np.concatenate([np.zeros((0, 3)), *(surface.normal for surface in surfaces)]),
         np.concatenate([np.zeros(0), *(surface.sigma_m for surface in surfaces)]),
+        np.concatenate([np.zeros(0), *(surface.trust for surface in surfaces)]),
         np.cumsum([0, *(len(surface.planes) for surface in surfaces)]),
         np.concatenate([np.zeros((0, 4)), *(surface.planes for surface in surfaces)]),
+        np.reshape([surface.axes for surface in surfaces], (-1, 3, 3)),
         np.array([surface.radius_m for surface in surfaces], np.float64),
         np.array([surface.has_shape for surface in surfaces], np.bool_),
         np.array([surface.is_solid for surface in surfaces], np.bool_),
@@ -74,7 +78,9 @@ def surface_of(scene: Scene, part: int) -> Surface:
         scene.xyz[surfels],
         scene.normal[surfels],
         scene.sigma_m[surfels],
+        scene.trust[surfels],
         planes,
+        scene.axes[part],
         scene.radius_m[part],
         scene.has_shape[part],
         scene.is_solid[part],
@@ -167,7 +173,14 @@ def is_hidden(scene: Scene, placement: np.ndarray, occluders: np.ndarray, point_
 
 @kernel
 def visible_surfels(
-    scene: Scene, placement: np.ndarray, part: int, viewpoint: Viewpoint, mean: np.ndarray, margin: float, most: int
+    scene: Scene,
+    placement: np.ndarray,
+    part: int,
+    viewpoint: Viewpoint,
+    mean: np.ndarray,
+    margin: float,
+    min_trust: float,
+    most: int,
 ) -> np.ndarray:
     """The first `most` that face the camera, lie in its image and are not hidden, counted from the part's first."""
     found, count = np.empty(most, np.int64), 0
@@ -175,9 +188,10 @@ def visible_surfels(
     eye = row_of(placement[part], 3)
     occluders = find_occluders(scene, placement, part, margin)
     first, lens, xyz, normal = scene.first_surfel[part], viewpoint.lens, scene.xyz, scene.normal
+    trust = scene.trust
     for surfel in range(first, scene.first_surfel[part + 1]):
         point = row_of(xyz, surfel)
-        if dot(unit(along(eye, point, -1.0)), row_of(normal, surfel)) < _MIN_FACING:
+        if trust[surfel] < min_trust or dot(unit(along(eye, point, -1.0)), row_of(normal, surfel)) < _MIN_FACING:
             continue
         u, v = pixel_of(lens, forward, point)
         if not (4 <= u < viewpoint.width - 4 and 4 <= v < viewpoint.height - 4):

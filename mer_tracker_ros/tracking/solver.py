@@ -25,6 +25,9 @@ class Fit(NamedTuple):
     inliers: int
     cost: float
 
+    def residuals(self, rows: np.ndarray) -> np.ndarray:
+        return rows[..., PART_DOF] - rows[..., :PART_DOF] @ self.change
+
 
 @kernel
 def _misfit(rows: np.ndarray, change: np.ndarray, dof: int, chi2: np.ndarray) -> tuple[float, int]:

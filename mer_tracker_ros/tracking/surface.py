@@ -10,6 +10,7 @@ from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.tune import T
 
 MAX_SURFELS = 256
+FIRST_TRUST, MIN_TRUST = 0.6, T("t_min", 0.25)
 _MIN_SURFELS = 16
 _SURFEL_AREA_PX2 = 30
 _MIN_HALF_WIDTH_PX = 5.0  # a lone point or a row of points is widened to hold a patch
@@ -24,19 +25,21 @@ class Surface:
     xyz: np.ndarray  # [S, 3]
     normal: np.ndarray  # [S, 3]
     sigma_m: np.ndarray  # [S], uncertainty along the normal
+    trust: np.ndarray  # [S], how often its patches agreed lately
     planes: np.ndarray  # [H, 4], negative inside
+    axes: np.ndarray  # [3, 3], rows from the longest
     radius_m: float
     has_shape: bool  # False if the points were too few to tell which way the surface faces
     is_solid: bool  # a sheet is not, and its points show on both sides
 
 
-def hull_surface(points: np.ndarray, pixel_m: float) -> Surface:
+def hull_surface(points: np.ndarray, known_sigma_m: np.ndarray, pixel_m: float) -> Surface:
     """A smooth surface through points, given about their centre. `pixel_m` is what one pixel covers there."""
     axes = np.linalg.svd(points.T @ points)[2]
     half_extent = np.ptp(points @ axes.T, axis=0) / 2
     min_half_width = _MIN_HALF_WIDTH_PX * pixel_m
     has_shape = len(points) > 3 and half_extent[1] > min_half_width
-    is_solid = has_shape and half_extent[2] > pixel_m
+    is_solid = has_shape and half_extent[2] > max(pixel_m, 0.04 * half_extent[1])
     padding = np.maximum(min_half_width - half_extent, 0.1 * pixel_m)
     if has_shape:
         padding[2] = 0.1 * pixel_m
@@ -60,7 +63,7 @@ def hull_surface(points: np.ndarray, pixel_m: float) -> Surface:
     xyz = flat + T("bulge", 1.0) * bulge_m[:, None] * facing[facet]
     gap_m = np.linalg.norm(flat[:, None] - known, axis=-1).min(axis=1)
     radius_m = float(np.linalg.norm(points, axis=1).max())
-    sigma_m = T("s0", 0.5) * pixel_m + T("s1", 0.5) * np.abs(bulge_m) + T("s2", 0.15) * gap_m
+    sigma_m = known_sigma_m.mean() + T("s0", 0.5) * pixel_m + T("s1", 0.5) * np.abs(bulge_m) + T("s2", 0.15) * gap_m
     lead = 0
     if not has_shape:
         sigma_m[:] = radius_m
@@ -68,12 +71,20 @@ def hull_surface(points: np.ndarray, pixel_m: float) -> Surface:
         lead = min(len(known), T("leadn", 128))
         nearest = np.argsort(np.linalg.norm(known[:lead, None] - xyz, axis=-1), axis=1)[:, : T("nn", 6)]
         xyz, normal = np.vstack([known[:lead], xyz]), np.vstack([_normalized(normal[nearest].sum(axis=1)), normal])
-        sigma_m = np.concatenate([np.full(lead, T("s0", 0.5) * pixel_m), sigma_m])
+        sigma_m = np.concatenate([known_sigma_m[:lead] + T("s0", 0.5) * pixel_m, sigma_m])
     order = _spread_out(xyz, normal, 4 * pixel_m, count, lead)
     xyz, normal = xyz[order], normal[order]
     planes = np.column_stack([facing, -np.maximum((xyz @ facing.T).max(axis=0), -hull.equations[:, 3])])
     return Surface(
-        xyz, normal, sigma_m[order], planes, max(radius_m, np.linalg.norm(xyz, axis=1).max()), has_shape, is_solid
+        xyz,
+        normal,
+        sigma_m[order],
+        np.full(count, FIRST_TRUST),
+        planes,
+        axes,
+        max(radius_m, np.linalg.norm(xyz, axis=1).max()),
+        has_shape,
+        is_solid,
     )
 
 

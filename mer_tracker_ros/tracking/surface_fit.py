@@ -8,7 +8,7 @@ import numpy as np
 from mer_tracker_ros.geometry.matrices import eliminate
 from mer_tracker_ros.geometry.rigid import along, dot, row_of, tangents, unit
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.surface import Surface
+from mer_tracker_ros.tracking.surface import FIRST_TRUST, Surface
 from mer_tracker_ros.tune import T
 
 _NEIGHBOURS = 7
@@ -21,6 +21,8 @@ class FitSettings(NamedTuple):
     tilt_sigma: float = T("g_tsigma", 0.45)
     slope_sigma: float = T("g_slope", 0.2)
     bend_sigma: float = T("g_bend", 0.5)
+    trust_gain: float = T("t_gain", 0.15)
+    trust_return: float = T("t_return", 0.01)
     floor: float = T("g_floor", 0.25)
 
 
@@ -30,6 +32,7 @@ class SurfaceCorrection(NamedTuple):
     surfel: np.ndarray  # [n], counted from the part's first
     depth: np.ndarray  # [n, 2]: information, pull
     tilt: np.ndarray  # [n, 4, 3]: information, then pull, in the part's axes
+    tried: np.ndarray  # the surfel of every patch that was looked for, found or not
 
 
 class SurfaceBelief(NamedTuple):
@@ -67,7 +70,14 @@ def _nearest(xyz: np.ndarray, normal: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def absorb(belief: SurfaceBelief, correction: SurfaceCorrection, settings: FitSettings) -> None:
+def absorb(belief: SurfaceBelief, trust: np.ndarray, correction: SurfaceCorrection, settings: FitSettings) -> None:
+    # A surfel that lies in the air or on blank paint keeps failing. It is left out, and tried again after a while.
+    for i in range(len(trust)):
+        trust[i] += settings.trust_return * (FIRST_TRUST - trust[i])
+    for i in correction.tried:
+        trust[i] *= 1 - settings.trust_gain
+    for i in correction.surfel:
+        trust[i] = min(trust[i] + settings.trust_gain, 1.0)
     for n in range(len(correction.surfel)):
         i = correction.surfel[n]
         # Matches against one keyframe repeat its errors, so what is known stops growing.

@@ -122,6 +122,8 @@ class Pipeline2D:
     def _on_frame(self, view: FrameView) -> None:
         previous, self._frame = self._frame, view
         self._lifetime.note_frame_period(view.period_s)
+        if not self._camera.has_events:
+            self._kalman.expect_period(view.period_s)
         if not self._kalman.remembers(view.t_ns):
             return
         prior, evidence = self._kalman.estimate(view.t_ns), no_evidence(view.t_ns, False, len(self._points.id), 2)

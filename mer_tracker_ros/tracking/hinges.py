@@ -1,0 +1,66 @@
+"""Evidence that a part is really two, which move differently."""
+
+import numpy as np
+
+from mer_tracker_ros.geometry.matrices import eliminate
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.tracking.motion import PART_DOF, RIGID_DOF
+from mer_tracker_ros.tracking.solver import INLIER_CHI2
+from mer_tracker_ros.tracking.surface import Surface
+
+SLABS = 12
+_MIN_MATCHES = 8
+
+
+def slab_of(surface: Surface, local: np.ndarray) -> np.ndarray:
+    """[n, 3]: the slab of the part that each point lies in, along each of the surface's main axes."""
+    return np.clip((local @ surface.axes.T / surface.radius_m + 1) * SLABS / 2, 0, SLABS - 1).astype(np.int64)
+
+
+@kernel
+def _explained(sums: np.ndarray) -> float:
+    """How much of its matches' misfit a rigid motion of their own takes away."""
+    system, total = sums.copy(), 0.0
+    for i in range(RIGID_DOF):
+        system[i, i] = 1.02 * system[i, i] + 1e-9
+    eliminate(system, RIGID_DOF, RIGID_DOF + 1)
+    for i in range(RIGID_DOF):
+        total += system[i, RIGID_DOF] * sums[i, RIGID_DOF]
+    return total
+
+
+@kernel
+def cut_gains(rows: np.ndarray, change: np.ndarray, slabs: np.ndarray) -> np.ndarray:
+    """[3, SLABS]: the misfit per match that cutting before each slab would take away, after a rigid `change`."""
+    sums, counts = np.zeros((3, SLABS + 1, RIGID_DOF, RIGID_DOF + 1)), np.zeros((3, SLABS + 1))
+    residual = np.empty(2)
+    for n in range(len(rows)):
+        for row in range(2):
+            residual[row] = rows[n, row, PART_DOF]
+            for i in range(len(change)):
+                residual[row] -= rows[n, row, i] * change[i]
+        weight = 1 / (1 + (residual[0] ** 2 + residual[1] ** 2) / (2 * INLIER_CHI2)) ** 2
+        for axis in range(3):
+            slab = slabs[n, axis] + 1
+            counts[axis, slab] += 1
+            for i in range(RIGID_DOF):
+                first, second = weight * rows[n, 0, i], weight * rows[n, 1, i]
+                sums[axis, slab, i, RIGID_DOF] += first * residual[0] + second * residual[1]
+                for j in range(RIGID_DOF):
+                    sums[axis, slab, i, j] += first * rows[n, 0, j] + second * rows[n, 1, j]
+    gains, rest = np.zeros((3, SLABS)), np.empty((RIGID_DOF, RIGID_DOF + 1))
+    for axis in range(3):
+        for slab in range(1, SLABS + 1):
+            counts[axis, slab] += counts[axis, slab - 1]
+            for i in range(RIGID_DOF):
+                for j in range(RIGID_DOF + 1):
+                    sums[axis, slab, i, j] += sums[axis, slab - 1, i, j]
+        whole = _explained(sums[axis, SLABS])
+        for slab in range(1, SLABS):
+            if _MIN_MATCHES <= counts[axis, slab] <= len(rows) - _MIN_MATCHES:
+                for i in range(RIGID_DOF):
+                    for j in range(RIGID_DOF + 1):
+                        rest[i, j] = sums[axis, SLABS, i, j] - sums[axis, slab, i, j]
+                # Six more numbers always explain something.
+                gains[axis, slab] = (_explained(sums[axis, slab]) + _explained(rest) - whole - RIGID_DOF) / len(rows)
+    return gains

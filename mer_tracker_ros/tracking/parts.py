@@ -1,0 +1,97 @@
+"""The tables of parts and of the points that ride on them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mer_tracker_ros.tracking.columns import joined, picked
+from mer_tracker_ros.tracking.motion import PART_DOF
+from mer_tracker_ros.tracking.scene import build_scene, surface_of
+from mer_tracker_ros.tracking.still_world import new_looks
+from mer_tracker_ros.tracking.surface import Surface, hull_surface, nearest_surfels
+
+
+class Parts(NamedTuple):
+    resting: np.ndarray
+    rest_pose: np.ndarray
+    pixel_m: np.ndarray  # what one pixel covers at the part: the unit of its tolerances
+    woken_ns: np.ndarray
+    evidence_ns: np.ndarray
+    doubt: np.ndarray  # 0 to 1: the share of its patches that disagreed lately
+    support_tries: np.ndarray  # how often surface has been looked for around its points
+
+
+def new_parts(t_ns: int, poses: np.ndarray, pixel_m: np.ndarray) -> Parts:
+    count, times = len(poses), np.full(len(poses), t_ns, np.int64)
+    return Parts(
+        np.ones(count, np.bool_), poses, pixel_m, times, times.copy(), np.zeros(count), np.zeros(count, np.int64)
+    )
+
+
+class Points(NamedTuple):
+    id: np.ndarray
+    is_track: np.ndarray  # the others only give their part its shape
+    born_ns: np.ndarray
+    sigma_m: np.ndarray  # of where it was placed
+    rest_xyz: np.ndarray
+    part: np.ndarray
+    local: np.ndarray  # in the part's axes
+    surfel: np.ndarray  # the nearest, counted from the part's first
+
+
+def new_points(t_ns: int, xyz: np.ndarray, sigma_m: np.ndarray, ids: np.ndarray | None) -> Points:
+    """On no part yet. Without ids they are not tracks."""
+    count, nowhere = len(xyz), np.full(len(xyz), -1, np.int64)
+    ids, is_track = nowhere.copy() if ids is None else ids, np.full(count, ids is not None)
+    return Points(ids, is_track, np.full(count, t_ns, np.int64), sigma_m, xyz, nowhere, xyz.copy(), nowhere.copy())
+
+
+class PartTable:
+    """Parts have the same indices here, in the scene and in the Kalman fusion."""
+
+    def __init__(self, cameras: int) -> None:
+        self.scene = build_scene([], [])
+        self.parts = new_parts(0, np.zeros((0, PART_DOF)), np.zeros(0))
+        self.points = new_points(0, np.zeros((0, 3)), np.zeros(0), None)
+        self.looks = [new_looks(0) for _ in range(cameras)]
+        self._next_part_id = 0
+
+    def surfaces(self) -> list[Surface]:
+        return [surface_of(self.scene, part) for part in range(len(self.parts.resting))]
+
+    def add_points(self, points: Points) -> np.ndarray:
+        """Returns their rows. Each must be given a part before the table is used again."""
+        self.points = joined(self.points, points)
+        self.looks = [joined(looks, new_looks(len(points.id))) for looks in self.looks]
+        return np.arange(len(self.points.id) - len(points.id), len(self.points.id))
+
+    def attach(self, rows: np.ndarray, part: int, local: np.ndarray) -> None:
+        self.points.part[rows], self.points.local[rows] = part, local
+        self.points.surfel[rows] = nearest_surfels(surface_of(self.scene, part), local)
+
+    def add_parts(self, parts: Parts, groups: Sequence[np.ndarray]) -> None:
+        """Each is shaped by its group of rows, whose `local` is already about its centre."""
+        points, surfaces = self.points, self.surfaces()
+        for rows, pixel_m in zip(groups, parts.pixel_m, strict=True):
+            # A point whose place is a guess must not bend the surface.
+            sure = rows[points.sigma_m[rows] <= max(points.sigma_m[rows].min(), 3 * pixel_m)]
+            surface = hull_surface(points.local[sure], points.sigma_m[sure], pixel_m)
+            points.part[rows], points.surfel[rows] = len(surfaces), nearest_surfels(surface, points.local[rows])
+            surfaces.append(surface)
+        new_ids = range(self._next_part_id, self._next_part_id + len(groups))
+        self._next_part_id = new_ids.stop
+        self.scene = build_scene([*self.scene.part_ids, *new_ids], surfaces)
+        self.parts = joined(self.parts, parts)
+
+    def keep_points(self, keep: np.ndarray) -> None:
+        """Also puts each part's points together, which the kernels are quickest with."""
+        rows = np.flatnonzero(keep)
+        rows = rows[np.argsort(self.points.part[rows], kind="stable")]
+        self.points, self.looks = picked(self.points, rows), [picked(looks, rows) for looks in self.looks]
+
+    def keep_parts(self, kept: np.ndarray) -> None:
+        self.scene = build_scene(self.scene.part_ids[kept].tolist(), [surface_of(self.scene, part) for part in kept])
+        self.parts = picked(self.parts, kept)
+        self.keep_points(np.isin(self.points.part, kept))
+        self.points = self.points._replace(part=np.searchsorted(kept, self.points.part))

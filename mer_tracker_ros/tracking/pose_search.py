@@ -1,0 +1,105 @@
+"""Finding one part in one set of frames."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mer_tracker_ros.sync.measurements import FrameView
+from mer_tracker_ros.tracking.keyframes import Keyframe
+from mer_tracker_ros.tracking.matcher import Scratch
+from mer_tracker_ros.tracking.motion import PART_DOF, RIGID_DOF, nudge, pose_offset
+from mer_tracker_ros.tracking.scene import Scene
+from mer_tracker_ros.tracking.solver import Fit, fit_motion
+from mer_tracker_ros.tracking.surfel_matching import Matches, MatchSettings, Shot, match_surfels, new_matches
+from mer_tracker_ros.tune import T
+
+MIN_INLIERS = T("f_mininl", 6)
+_SAMPLES = T("f_n", 56)  # per pairing; halved at each coarser level
+_NEAR_PX, _WIDE_PX = T("f_search", 6), T("f_wide", 10)
+_MIN_SCORE, _MIN_CONTRAST = T("f_score", 0.6), T("f_contrast", 2.0)
+_ANCHOR_FLOOR_PX, _LATEST_FLOOR_PX = T("f_floor", 0.4), T("f_floorp", 0.5)
+_INDEPENDENT_MATCHES = T("f_indep", 30.0)
+_GOOD_SHARE = T("f_good", 0.5)
+_MIN_WIDE_INLIERS = T("f_wideinl", 10)  # a wide search finds more by chance
+
+
+@dataclass(slots=True)
+class Pairing:
+    """A frame, a stored picture to match it against, and the surfels that both show."""
+
+    view: FrameView
+    level: int
+    keyframe: Keyframe
+    surfels: np.ndarray
+    is_anchor: bool
+
+
+@dataclass(slots=True)
+class Sighting:
+    around: np.ndarray  # the state at which the matches were made
+    mean: np.ndarray
+    matches: Matches
+    fit: Fit
+    tried: np.ndarray  # the surfel of each patch that was looked for
+    share: float  # of the patches tried, how many agree
+
+
+@dataclass(slots=True)
+class PoseSearch:
+    scene: Scene
+    part: int
+    pairings: list[Pairing]
+    prior_mean: np.ndarray
+    scratch: Scratch
+
+    def find(self, prior_cov: np.ndarray, pixel_m: float) -> Sighting | None:
+        """Search near the prediction; if too few patches agree, look wider at lower resolutions."""
+        slack = np.repeat([T("f_slack", 3.0) * pixel_m, T("f_slackr", 0.05), T("f_slacks", 1e-3)], [3, 3, 6])
+        cov = prior_cov + np.diag(slack**2)
+        best = self._attempt(self.prior_mean, cov, 0)
+        starts = [(self.prior_mean, 1), (self.prior_mean, 2)]
+        if prior_cov[0, 0] > (20 * pixel_m) ** 2:
+            # After a long wait the part is as likely to be where it was last seen.
+            last_seen = max((pairing.keyframe for pairing in self.pairings), key=lambda keyframe: keyframe.t_ns).mean
+            starts.append((np.concatenate([last_seen[:PART_DOF], np.zeros(PART_DOF)]), 2))
+        for start, coarser in starts:
+            if best and best.share > _GOOD_SHARE:
+                break
+            wide = cov.copy()
+            wide[:RIGID_DOF, :RIGID_DOF] *= 4**coarser
+            rough = self._attempt(start, wide, coarser)
+            fine = rough and self._attempt(rough.mean, wide, 0)
+            if (
+                fine
+                and fine.fit.inliers >= _MIN_WIDE_INLIERS
+                and (not best or fine.share > T("f_better", 1.1) * best.share)
+            ):
+                best = fine
+        if best and T("f_again", 0):
+            best = self._attempt(best.mean, cov, 0) or best
+        return best
+
+    def _attempt(self, around: np.ndarray, prior_cov: np.ndarray, coarser: int) -> Sighting | None:
+        matches, count, tried = new_matches(_SAMPLES * len(self.pairings)), 0, []
+        for pairing in self.pairings:
+            view, level, surfels = pairing.view, pairing.level + coarser, pairing.surfels[: _SAMPLES >> coarser]
+            floor_px = _ANCHOR_FLOOR_PX if pairing.is_anchor else _LATEST_FLOOR_PX
+            settings = MatchSettings(
+                _WIDE_PX if coarser else _NEAR_PX, _MIN_SCORE, _MIN_CONTRAST, floor_px, not coarser
+            )
+            shot = Shot(view.pyramid[level], 0.0, 0.0, 0.5**level, view.viewpoint, around, 0.0, view.exposure_s)
+            key = pairing.keyframe.shot(level)
+            count = match_surfels(
+                self.scene, self.part, surfels, key, shot, settings, 1.0, self.scratch, matches, count
+            )
+            tried.append(surfels)
+        if count < MIN_INLIERS:
+            return None
+        matches = Matches(*(column[:count] for column in matches))
+        fit = fit_motion(matches.rows, prior_cov, pose_offset(self.prior_mean, around), _INDEPENDENT_MATCHES)
+        if fit.inliers < MIN_INLIERS:
+            return None
+        mean = around.copy()
+        nudge(mean, fit.change)
+        # A handful of patches can all agree by chance.
+        return Sighting(around, mean, matches, fit, np.concatenate(tried), fit.inliers / (sum(map(len, tried)) + 4))

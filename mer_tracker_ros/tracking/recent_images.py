@@ -1,0 +1,73 @@
+"""Each camera's last few frames and depth images."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from mer_tracker_ros.messages import NS_PER_S
+from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView
+from mer_tracker_ros.tracking.lifting import Snapshot
+
+_View = TypeVar("_View", FrameView, DepthView)
+
+_KEPT = 3
+_TOGETHER_NS = 2_000_000
+_MAX_AGE_NS = NS_PER_S // 2
+
+
+class RecentImages:
+    def __init__(self) -> None:
+        self._frames: dict[int, deque[FrameView]] = defaultdict(lambda: deque(maxlen=_KEPT))
+        self._depths: dict[int, deque[DepthView]] = defaultdict(lambda: deque(maxlen=_KEPT))
+        self._compared_ns = 0
+
+    def add(self, steps: Iterable[EventStep | FrameStep | DepthView]) -> None:
+        for step in steps:
+            if isinstance(step, DepthView):
+                self._depths[step.camera].append(step)
+            elif isinstance(step, FrameStep):
+                for view in step.views:
+                    self._frames[view.camera].append(view)
+
+    @property
+    def period_s(self) -> float:
+        return min(views[-1].period_s for views in self._frames.values())
+
+    @property
+    def can_lift(self) -> bool:
+        return len(self._frames) > 1 or bool(self._depths)
+
+    def nearest(self, t_ns: int) -> Snapshot:
+        return self._snapshot(t_ns, lambda after_ns: abs(after_ns) < _MAX_AGE_NS)
+
+    def at(self, t_ns: int) -> Snapshot:
+        return self._snapshot(t_ns, lambda after_ns: abs(after_ns) < _TOGETHER_NS)
+
+    def before(self, t_ns: int) -> Snapshot:
+        return self._snapshot(t_ns, lambda after_ns: -_MAX_AGE_NS < after_ns < -_TOGETHER_NS)
+
+    def last_change(self, t_ns: int) -> tuple[int, Snapshot, Snapshot] | None:
+        """Once per frame period: the time of the earlier frames, those, and each camera's next."""
+        period_ns = self.period_s * NS_PER_S
+        if t_ns - self._compared_ns < period_ns - _TOGETHER_NS:
+            return None
+        self._compared_ns = t_ns
+        before = self._snapshot(t_ns, lambda after_ns: -_MAX_AGE_NS < after_ns < _TOGETHER_NS - period_ns)
+        frames = {camera: view for camera, view in before.frames.items() if view is not self._frames[camera][-1]}
+        before, after = (
+            Snapshot(frames, before.depths),
+            Snapshot({camera: self._frames[camera][-1] for camera in frames}),
+        )
+        return (max(view.t_ns for view in frames.values()), before, after) if frames and before.can_lift else None
+
+    def _snapshot(self, t_ns: int, is_usable: Callable[[int], bool]) -> Snapshot:
+        def nearest(recent: dict[int, deque[_View]]) -> dict[int, _View]:
+            usable = {
+                camera: [view for view in views if is_usable(view.t_ns - t_ns)]
+                for camera, views in sorted(recent.items())
+            }
+            return {
+                camera: min(views, key=lambda view: abs(view.t_ns - t_ns)) for camera, views in usable.items() if views
+            }
+
+        return Snapshot(nearest(self._frames), nearest(self._depths))
