@@ -1,7 +1,6 @@
 """The tracker: messages and queries in, tracks out."""
 
 import bisect
-import itertools
 import logging
 import math
 from collections import deque
@@ -41,8 +40,8 @@ class Tracker:
         self.synchronizer = Synchronizer(rig, self.config)
         self._input_watch, self._stage_watch = Stopwatch(), Stopwatch()
         self._queries: list[Query] = []  # still to come, in time order
-        self._used_ids: set[int] = set()
-        self._first_id = first_id  # of those that the tracker hands out
+        self._query_ids: set[int] = set()
+        self._first_id = self._next_id = first_id  # of those that the tracker hands out
         self._live_points = 0
         self._tick_ns = 0
         shared = rig, self.config, self._stage_watch, self._free_ids() if queries is None else None
@@ -59,12 +58,12 @@ class Tracker:
         added: dict[int, Query] = {}
         for query in queries:
             self.check_query(query)
-            if query.id in added or query.id in self._used_ids:
+            if query.id in added or query.id in self._query_ids or self._first_id <= query.id < self._next_id:
                 raise InputError(f"query {query.id}: that id is already in use")
             added[query.id] = query
         if self._live_points + len(self._queries) + len(added) > MAX_POINTS:
             raise InputError(f"at most {MAX_POINTS} points can be tracked or waiting at once")
-        self._used_ids.update(added)
+        self._query_ids.update(added)
         self._queries = sorted([*self._queries, *added.values()], key=lambda query: (query.t_ns, query.id))
 
     def remove_points(self, ids: Iterable[int]) -> None:
@@ -75,7 +74,7 @@ class Tracker:
 
     def unused_id(self) -> int:
         """An id for a new query."""
-        return max(max(self._used_ids, default=-1) + 1, self._first_id)
+        return max(max(self._query_ids, default=-1) + 1, self._next_id)
 
     def part_motion(self, track_id: int) -> PartMotion | None:
         """At the latest tick; None for a track that is not live, and in 2D."""
@@ -141,12 +140,14 @@ class Tracker:
         return tracks
 
     def _free_ids(self) -> Iterator[int]:
-        for candidate in itertools.count(self._first_id):
-            if candidate not in self._used_ids:
-                self._used_ids.add(candidate)
-                yield candidate
+        while True:
+            self._next_id += 1
+            if self._next_id - 1 not in self._query_ids:
+                yield self._next_id - 1
 
     def check_query(self, query: Query) -> None:
+        if not (abs(query.id) < 2**63 and abs(query.t_ns) < 2**62):
+            raise InputError(f"query {query.id}: its id or time does not fit in 64 bits")
         if len(query.position) != (3 if query.camera is None else 2) or not all(map(math.isfinite, query.position)):
             raise InputError(f"query {query.id}: give finite x, y and z, or a camera with u and v")
         if query.camera is None:

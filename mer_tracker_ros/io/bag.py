@@ -7,18 +7,19 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io import ros_messages
 from mer_tracker_ros.io.arrival import ArrivalClock
-from mer_tracker_ros.io.bag_cameras import Stream, describe_camera, group_cameras
+from mer_tracker_ros.io.bag_cameras import Stream, describe_camera, describe_stream, group_cameras, topic_routes
 from mer_tracker_ros.io.bag_files import BagFiles, Record, bag_parts
 from mer_tracker_ros.io.rig_file import CameraEntry
-from mer_tracker_ros.io.ros_images import DamagedImageError, decode_depth, decode_frame, image_encoding
+from mer_tracker_ros.io.ros_images import DamagedImageError
 from mer_tracker_ros.io.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE
 from mer_tracker_ros.io.source import Span
-from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Message, Transform
-from mer_tracker_ros.rig import Camera, Rig
+from mer_tracker_ros.messages import NS_PER_S, Message, Transform
+from mer_tracker_ros.rig import Rig
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,10 @@ class BagSource:
             if first_ns - bag.first_record_ns < _MAX_WAIT_FOR_CAMERAS_NS:
                 first_ns = bag.first_record_ns
             start_ns, stop_ns = self._record_span_ns = span.within(first_ns, bag.last_record_ns)
-            streams = {topic: _stream(bag, first, entries) for topic, first in firsts.items()}
+            streams = {
+                topic: describe_stream(topic, bag.types[topic], _first_messages(bag, first), entries)
+                for topic, first in firsts.items()
+            }
             # Delays are sampled at both ends: a recorder often takes its first messages late, in a burst.
             early = [*firsts.values(), *(bag.records(firsts, start_ns, start_ns + _SAMPLE_NS) if span.start_ns else ())]
             self._early_stamps = _stamps(early)
@@ -66,7 +70,7 @@ class BagSource:
             _report_left_out(bag.types, streams, [camera.depth for camera in cameras if camera.depth])
 
     def span_ns(self, rig: Rig) -> tuple[int, int]:
-        kinds = {topic: kind for topic, (_, kind) in self._routes(rig).items() if kind != "depth"}
+        kinds = {topic: kind for topic, (_, kind) in topic_routes(rig, self._by_name).items() if kind != "depth"}
         clock, bounds_ns = ArrivalClock(), []
         for bound_ns, samples in zip(self._record_span_ns, (self._early_stamps, self._late_stamps), strict=True):
             for topic, record_ns, stamp_ns in samples:
@@ -80,7 +84,7 @@ class BagSource:
         return start_ns, end_ns
 
     def messages(self, rig: Rig, colour: bool) -> Iterator[Message]:
-        routes, clock = self._routes(rig), ArrivalClock()
+        routes, clock = topic_routes(rig, self._by_name), ArrivalClock()
         start_ns, stop_ns = self._record_span_ns
         tf_topics = self._moving_topics if any(camera.world_from_camera is None for camera in rig.cameras) else []
         damaged_topics: set[str] = set()
@@ -102,13 +106,15 @@ class BagSource:
                     waiting.append(record)
                 if waiting and clock.offset_ns is not None:
                     for _, record_ns, message in waiting:
-                        for edge in ros_messages.transforms(message, static=False):
+                        for edge in ros_messages.transforms(message.transforms, static=False):
                             yield replace(edge, arrival_ns=clock.arrival_ns(record_ns))
                     waiting.clear()
                 if record.topic not in routes:
                     continue
                 try:
-                    yield _camera_message(record, camera, kind, colour, clock.arrival_ns(record.record_ns))
+                    yield ros_messages.camera_message(
+                        record.message, camera.name, kind, colour, clock.arrival_ns(record.record_ns)
+                    )
                 except DamagedImageError as error:
                     if record.topic not in damaged_topics:
                         logger.warning(f"{record.topic}: skipping images that do not decode ({error})")
@@ -116,56 +122,14 @@ class BagSource:
                 except InputError as error:
                     raise InputError(f"{record.topic}: {error}") from None
 
-    def _routes(self, rig: Rig) -> dict[str, tuple[Camera, str]]:
-        routes = {}
-        for camera in rig.cameras:
-            topics = self._by_name[camera.name]
-            streams = {"frames": topics.frames, "events": topics.events}
-            for kind, stream in (streams | {"depth": topics.depth if camera.has_depth else None}).items():
-                if stream and stream.topic in routes:
-                    raise InputError(f"the rig file uses {stream.topic} twice")
-                if stream:
-                    routes[stream.topic] = camera, kind
-        return routes
-
 
 def _stamps(records: Iterable[Record]) -> list[tuple[str, int, int]]:
     return [(topic, record_ns, ros_messages.stamp_ns(message)) for topic, record_ns, message in records]
 
 
-def _camera_message(record: Record, camera: Camera, kind: str, colour: bool, arrival_ns: int) -> Message:
-    message = record.message
-    if kind == "events":
-        return ros_messages.event_packet(message, camera.name, arrival_ns)
-    if kind == "depth":
-        return Depth(camera.name, ros_messages.stamp_ns(message), decode_depth(message), arrival_ns)
-    return Frame(camera.name, ros_messages.stamp_ns(message), decode_frame(message, colour), arrival_ns)
-
-
-def _stream(bag: BagFiles, first: Record, entries: dict[str, CameraEntry]) -> Stream:
-    topic, _, message = first
-    frame_id = ros_messages.frame_name(message.header.frame_id)
-    if bag.types[topic] == EVENT_PACKET:
-        return Stream(topic, "events_topic", frame_id, (message.width, message.height))
-    encoding = image_encoding(message)
-    is_depth = topic.endswith("/compressedDepth") or encoding == "32fc1"
-    is_depth |= encoding in ("16uc1", "mono16") and "depth" in topic.lower()
-    forms = {topic, topic.removesuffix("/compressed")}
-    is_depth |= any(entry.depth_topic in forms for entry in entries.values())
-    is_depth &= not any(entry.frames_topic in forms for entry in entries.values())
-    key, decode = ("depth_topic", decode_depth) if is_depth else ("frames_topic", decode_frame)
-
-    def first_messages() -> Iterator[Record]:
-        yield first
-        yield from islice(bag.records([topic]), 1, _MAX_DAMAGED_AT_START)
-
-    for record in first_messages():
-        try:
-            height, width = decode(record.message).shape
-            return Stream(topic, key, frame_id, (width, height))
-        except InputError as error:
-            why_unusable = str(error)
-    return Stream(topic, key, frame_id, (0, 0), why_unusable)
+def _first_messages(bag: BagFiles, first: Record) -> Iterator[Any]:
+    yield first.message
+    yield from (record.message for record in islice(bag.records([first.topic]), 1, _MAX_DAMAGED_AT_START))
 
 
 def _static_edges(bag: BagFiles, topics: list[str], start_ns: int) -> dict[str, Transform]:
@@ -173,7 +137,7 @@ def _static_edges(bag: BagFiles, topics: list[str], start_ns: int) -> dict[str, 
     edges: dict[str, Transform] = {}
     changed: set[str] = set()
     for _, record_ns, message in islice(bag.records(topics), _MAX_STATIC_MESSAGES):
-        for edge in ros_messages.transforms(message, static=True):
+        for edge in ros_messages.transforms(message.transforms, static=True):
             if record_ns <= start_ns or edge.child not in edges:
                 edges[edge.child] = edge
             elif abs(edge.parent_from_child - edges[edge.child].parent_from_child).max() > 1e-6:
@@ -191,7 +155,7 @@ def _moving_edges(bag: BagFiles, topics: list[str], start_ns: int) -> dict[str, 
         if record_ns > stop_ns:
             break
         if any(ros_messages.frame_name(edge.child_frame_id) not in edges for edge in message.transforms):
-            edges = {edge.child: edge for edge in ros_messages.transforms(message, static=False)} | edges
+            edges = {edge.child: edge for edge in ros_messages.transforms(message.transforms, static=False)} | edges
     return edges
 
 

@@ -1,9 +1,11 @@
-"""Which of a bag's topics make up each camera."""
+"""Which topics, of a bag or of a running system, make up each camera."""
 
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +13,14 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io import ros_messages
 from mer_tracker_ros.io.bag_files import Record
 from mer_tracker_ros.io.rig_file import CameraEntry, unknown_camera
+from mer_tracker_ros.io.ros_images import decode_depth, decode_frame, image_encoding
 from mer_tracker_ros.io.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
 from mer_tracker_ros.io.source import FoundCamera
+from mer_tracker_ros.rig import Camera, Rig
 
 logger = logging.getLogger(__name__)
 
-_TOPIC_TYPES = {
+TOPIC_TYPES = {
     "frames_topic": (IMAGE, COMPRESSED_IMAGE),
     "events_topic": (EVENT_PACKET,),
     "depth_topic": (IMAGE, COMPRESSED_IMAGE),
@@ -26,6 +30,11 @@ _TRANSPORT = re.compile(r"/(compressed|compressedDepth)$")
 _RECTIFIED = re.compile(r"[/_](rect|rectified|undistorted)([/_]|$)")
 # Words that name a form of a camera's stream, not another camera.
 _FORM_WORDS = {"image", "events", "raw", "color", "mono", "rgb", "gray", "rect", "rectified", "undistorted"}
+
+
+def base_topic(topic: str) -> str:
+    """Without image_transport's suffix."""
+    return _TRANSPORT.sub("", topic)
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class Stream:
 
     @property
     def base_topic(self) -> str:
-        return _TRANSPORT.sub("", self.topic)
+        return base_topic(self.topic)
 
     @property
     def namespace(self) -> str:
@@ -80,11 +89,46 @@ class BagCamera:
         return self.main.is_rectified if self.rectified is None else self.rectified
 
 
+def describe_stream(topic: str, message_type: str, messages: Iterable[Any], entries: dict[str, CameraEntry]) -> Stream:
+    """From the first of the topic's messages that decodes."""
+    forms = {topic, topic.removesuffix("/compressed")}
+    for message in messages:
+        frame_id = ros_messages.frame_name(message.header.frame_id)
+        if message_type == EVENT_PACKET:
+            return Stream(topic, "events_topic", frame_id, (message.width, message.height))
+        encoding = image_encoding(message)
+        is_depth = topic.endswith("/compressedDepth") or encoding == "32fc1"
+        is_depth |= encoding in ("16uc1", "mono16") and "depth" in topic.lower()
+        is_depth |= any(entry.depth_topic in forms for entry in entries.values())
+        is_depth &= not any(entry.frames_topic in forms for entry in entries.values())
+        key, decode = ("depth_topic", decode_depth) if is_depth else ("frames_topic", decode_frame)
+        try:
+            height, width = decode(message).shape
+            return Stream(topic, key, frame_id, (width, height))
+        except InputError as error:
+            why_unusable = str(error)
+    return Stream(topic, key, frame_id, (0, 0), why_unusable)
+
+
+def topic_routes(rig: Rig, cameras: dict[str, BagCamera]) -> dict[str, tuple[Camera, str]]:
+    """By topic: its camera, and whether it carries frames, events or depth."""
+    routes = {}
+    for camera in rig.cameras:
+        topics = cameras[camera.name]
+        streams = {"frames": topics.frames, "events": topics.events}
+        for kind, stream in (streams | {"depth": topics.depth if camera.has_depth else None}).items():
+            if stream and stream.topic in routes:
+                raise InputError(f"the rig file uses {stream.topic} twice")
+            if stream:
+                routes[stream.topic] = camera, kind
+    return routes
+
+
 def group_cameras(
     streams: dict[str, Stream], types: dict[str, str], entries: dict[str, CameraEntry]
 ) -> list[BagCamera]:
     named = {
-        name: {key: _named_topic(name, key, getattr(entry, key), types) for key in _TOPIC_TYPES}
+        name: {key: _named_topic(name, key, getattr(entry, key), types) for key in TOPIC_TYPES}
         for name, entry in entries.items()
     }
     claimed = [streams[topic] for topics in named.values() for topic in topics.values() if topic in streams]
@@ -115,7 +159,7 @@ def _named_topic(camera: str, key: str, topic: str | bool | None, types: dict[st
     """The rig file's choice: None to find one, an empty name for none."""
     if not isinstance(topic, str):
         return None if topic is None else ""
-    suitable = sorted(name for name, message_type in types.items() if message_type in _TOPIC_TYPES[key])
+    suitable = sorted(name for name, message_type in types.items() if message_type in TOPIC_TYPES[key])
     for form in (topic, f"{topic}/compressedDepth" if key == "depth_topic" else topic, f"{topic}/compressed"):
         if form in suitable:
             return form

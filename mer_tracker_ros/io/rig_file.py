@@ -47,6 +47,10 @@ def _topic(value: Any) -> Any:
     raise ValueError("must be a topic, or false for none")
 
 
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 _PathInRecording = Annotated[Path, AfterValidator(_portable)]
 _Path = Annotated[_PathInRecording, AfterValidator(_beside_rig_file)]
 _Topic = Annotated[str | Literal[False], BeforeValidator(_topic)]
@@ -131,6 +135,8 @@ class CameraEntry(_Section):
     video: _PathInRecording | None = None
     timestamps: _PathInRecording | None = None
     cam_id: int | None = None
+    driver: Annotated[Literal["metavision_driver", "libcaer_driver", "usb_cam"], BeforeValidator(_lower)] | None = None
+    driver_params: _Path | None = None
 
 
 class RigFile(_Section):

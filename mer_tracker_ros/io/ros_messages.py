@@ -1,5 +1,6 @@
-"""ROS messages other than images as the core's types. The messages may come from rosbags or from rclpy."""
+"""ROS messages as the core's types. The messages may come from rosbags or from rclpy."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.poses import pose_from_quaternion
-from mer_tracker_ros.messages import NS_PER_S, EventPacket, Transform
+from mer_tracker_ros.io.ros_images import decode_depth, decode_frame
+from mer_tracker_ros.messages import NS_PER_S, Depth, EventPacket, Frame, Transform
 
 
 def stamp_ns(message: Any) -> int:
@@ -26,9 +28,17 @@ def event_packet(message: Any, camera: str, arrival_ns: int | None = None) -> Ev
     return EventPacket(camera, stamp_ns(message), message.encoding, data, message.seq, message.time_base, arrival_ns)
 
 
-def transforms(message: Any, static: bool) -> list[Transform]:
+def camera_message(message: Any, camera: str, kind: str, colour: bool, arrival_ns: int) -> EventPacket | Frame | Depth:
+    if kind == "events":
+        return event_packet(message, camera, arrival_ns)
+    if kind == "depth":
+        return Depth(camera, stamp_ns(message), decode_depth(message), arrival_ns)
+    return Frame(camera, stamp_ns(message), decode_frame(message, colour), arrival_ns)
+
+
+def transforms(stamped: Iterable[Any], static: bool) -> list[Transform]:
     edges = []
-    for edge in message.transforms:
+    for edge in stamped:
         parent, child = frame_name(edge.header.frame_id), frame_name(edge.child_frame_id)
         t, q = edge.transform.translation, edge.transform.rotation
         try:

@@ -35,6 +35,11 @@ class SensorClock:
         self._suspects_ns: list[int] = []
         self._late_since_ns: int | None = None
 
+    @property
+    def offset_ns(self) -> int:
+        """ROS time minus sensor time, at the latest sample."""
+        return self._missed_ns + self._offset_at(self._previous_ns)
+
     def to_ros_ns(self, sensor_ns: int) -> int:
         """Unchanged until there has been a sample."""
         sensor_ns += self._missed_ns

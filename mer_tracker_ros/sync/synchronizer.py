@@ -67,7 +67,7 @@ class Synchronizer:
             return
         if self._newest_ns is None or arrival_ns - self._newest_ns > _MAX_COAST_NS:
             yield from self.finish()
-            self._set_next_tick(math.ceil((arrival_ns - self._latency_ns) / self._tick_period_ns))
+            self._set_next_tick(math.ceil(arrival_ns / self._tick_period_ns))
             self._newest_ns = arrival_ns
         yield from self.advance(arrival_ns)
         self._newest_ns = max(self._newest_ns, arrival_ns)
