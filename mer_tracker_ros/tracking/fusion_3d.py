@@ -51,6 +51,7 @@ _HINGE_GAIN = T("h_gain", 0.2)
 _HINGE_MEMORY = T("h_memory", 600.0)  # in matches
 _MIN_PIECE_POINTS = T("h_points", 10)
 _MIN_PIECE_PX = T("h_px", 25.0)
+_FEW_POINTS = T("p_few", 16)
 _LEFT_BEHIND_PX = 6.0
 
 
@@ -75,10 +76,6 @@ class Fusion3D:
     def positions(self, motion: Motion) -> np.ndarray:
         return place_points(motion, self.table.points.part, self.table.points.local)[0]
 
-    def surfel_positions(self, motion: Motion) -> np.ndarray:
-        placed = (to_world(mean, surface.xyz) for mean, surface in zip(motion.mean, self.table.surfaces(), strict=True))
-        return np.concatenate([np.zeros((0, 3)), *placed])
-
     def add_points(
         self, points: Points, motion: Motion, viewpoints: Sequence[Viewpoint]
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +89,7 @@ class Fusion3D:
         range_m = np.median(distance_m, axis=1)
         pixel_m = np.median(distance_m / [viewpoint.lens[0] for viewpoint in viewpoints], axis=1)
         free = np.flatnonzero(part_of < 0)
-        groups = [free[group] for group in group_points(xyz[free], range_m[free])]
+        groups = [free[group] for group in group_points(xyz[free], range_m[free]) if points.is_track[free[group]].any()]
         poses, noise = np.zeros((len(groups), PART_DOF)), np.tile(_USUAL_NOISE, (len(groups), 1))
         for index, members in enumerate(groups):
             poses[index, :3] = xyz[members].mean(axis=0)
@@ -116,6 +113,23 @@ class Fusion3D:
         table.add_parts(born, groups)
         table.keep_points(table.points.part >= 0)
         return parents, centres
+
+    def needy_parts(self) -> np.ndarray:
+        """Those with too few points to have a shape."""
+        return np.bincount(self.table.points.part, minlength=len(self.table.parts.resting)) < _FEW_POINTS
+
+    def join_needy(self, means: np.ndarray, movable: np.ndarray) -> None:
+        """The points of the movable needy parts go to the solid part that they lie on, in these states."""
+        table, needy = self.table, self.needy_parts()
+        hosts = np.flatnonzero(~needy & table.scene.is_solid & ~table.parts.resting)
+        surfaces = [surface_of(table.scene, host) for host in hosts]
+        for part in np.flatnonzero(needy & movable) if len(hosts) else ():
+            rows = np.flatnonzero(table.points.part == part)
+            xyz = to_world(means[part], table.points.local[rows])
+            nearest = nearest_parts(xyz, surfaces, means[hosts])
+            for host in hosts[np.unique(nearest[nearest >= 0])]:
+                mine = (nearest >= 0) & (hosts[nearest] == host)
+                table.attach(rows[mine], host, to_part_frame(means[host], xyz[mine]))
 
     def misplaced_groups(self, motion: Motion) -> list[np.ndarray]:
         """Rows that no longer move with the rest of their part, and that rest, for `regroup`."""

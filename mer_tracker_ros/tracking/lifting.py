@@ -1,25 +1,25 @@
 """From pixels to points in the world, by depth where there is any and else by stereo."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
 from mer_tracker_ros.geometry.lens import project_points, unproject_pixels
 from mer_tracker_ros.sync.measurements import DepthView, FrameView, Viewpoint
+from mer_tracker_ros.tracking.columns import joined, picked
 from mer_tracker_ros.tracking.depth_fit import DEPTH_NOISE_PX, depth_at
+from mer_tracker_ros.tracking.growth import CELL_PX, grow
 from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_along
 from mer_tracker_ros.tune import T
 
 _STEREO_NOISE_PX = 1.0
-_GUESS_NOISE_PX = 8.0
-_SURE_SCORE, _SURE_LEAD = T("l_sure", 0.68), 0.05
-_BACKED_SCORE = T("l_backed", 0.45)  # enough for a candidate that carries on the surface of sure neighbours
-_SAME_PLACE_PX = 8.0
-_NEIGHBOUR_PX = T("l_near", 25.0)
+_SEED_SCORE, _GROW_SCORE, _MIN_CELLS = T("l_seed", 0.65), T("l_grow", 0.62), T("l_cells", 10)
+_ON_SURFACE_PX = T("l_on", 8.0)
 _MAX_PARTNERS = 3
+_CANDIDATES = T("l_polish", 2)  # per ray and other view
 
 
 class Rays(NamedTuple):
@@ -31,10 +31,16 @@ class Rays(NamedTuple):
     near_m: np.ndarray
     far_m: np.ndarray
 
+    def lifted(self, distance_m: np.ndarray, noise_px: float) -> "Lifted":
+        return Lifted(self.origin + self.direction * distance_m[:, None], noise_px * self.pixel_rad * distance_m)
+
 
 class Lifted(NamedTuple):
-    xyz: np.ndarray  # NaN where the ray's depth was not found
+    xyz: np.ndarray  # NaN where a ray's depth was not found
     sigma_m: np.ndarray
+
+
+NOTHING_LIFTED = Lifted(np.zeros((0, 3)), np.zeros(0))
 
 
 def pixels_of(viewpoint: Viewpoint, xyz: np.ndarray) -> np.ndarray:
@@ -66,34 +72,52 @@ class Snapshot:
     def can_lift(self) -> bool:
         return len(self.frames) > 1 or bool(self.depths)
 
-    def lift(self, rays: Rays, polished: int) -> Lifted:
-        """Stereo looks closely at the `polished` best candidates of each ray in each other view."""
-        distance_m, noise_px = self._from_depth(rays), np.full(len(rays.uv), DEPTH_NOISE_PX)
-        open_rays = np.flatnonzero(np.isnan(distance_m) & np.isfinite(rays.direction[:, 0]))
-        candidates = np.full((len(rays.uv), _MAX_PARTNERS * polished, CANDIDATE), -1.0)
-        for camera in np.unique(rays.camera[open_rays]).tolist():
-            if camera in self.frames:
-                own = open_rays[rays.camera[open_rays] == camera]
-                for slot, partner in enumerate(self._partners(camera)):
-                    eyes = _eye(self.frames[camera]), _eye(partner)
-                    found = candidates_along(*eyes, rays.direction[own], rays.near_m[own], rays.far_m[own], polished)
-                    candidates[own, slot * polished : (slot + 1) * polished] = found
-        noise_px[open_rays] = _STEREO_NOISE_PX
-        distance_m = _choose(rays, candidates, distance_m)
-        return Lifted(rays.origin + rays.direction * distance_m[:, None], noise_px * rays.pixel_rad * distance_m)
-
-    def _partners(self, camera: int) -> Sequence[FrameView]:
-        eye = eye_of(self.frames[camera].viewpoint)
-        others = [view for view in self.frames.values() if view.camera != camera]
-        return sorted(others, key=lambda view: float(np.linalg.norm(eye_of(view.viewpoint) - eye)))[:_MAX_PARTNERS]
-
-    def _from_depth(self, rays: Rays) -> np.ndarray:
-        distance_m = np.full(len(rays.uv), np.nan)
-        for n, camera in enumerate(rays.camera.tolist()):
+    def lift(self, rays: Rays, reach_px: float) -> tuple[Lifted, Lifted]:
+        """Each ray's point, and the surface that shows within `reach_px` of the rays."""
+        lifted, cloud = rays.lifted(np.full(len(rays.uv), np.nan), 0), NOTHING_LIFTED
+        stereo: dict[int, np.ndarray] = {}
+        for camera in np.unique(rays.camera).tolist():
+            own = np.flatnonzero((rays.camera == camera) & np.isfinite(rays.direction[:, 0]))
             if view := self.depths.get(camera):
-                forward = rays.direction[n] @ view.viewpoint.camera_from_world[2, :3]
-                distance_m[n] = depth_at(view.depth_m, *rays.uv[n]) / forward
-        return distance_m
+                lifted.xyz[own], lifted.sigma_m[own] = _from_depth(view, picked(rays, own))
+                cells = np.argwhere(_cells_near(view.viewpoint, rays.uv[own], reach_px, CELL_PX))[:, ::-1]
+                found = _from_depth(view, rays_of(camera, view.viewpoint, (cells + 0.5) * CELL_PX))
+                cloud = joined(cloud, picked(found, np.isfinite(found.sigma_m)))
+            elif camera in self.frames and len(self.frames) > 1:
+                stereo[camera] = own
+        candidates, grown = {}, {}
+        for camera, own in stereo.items():
+            candidates[camera] = self._match(camera, picked(rays, own), reach_px, grown)
+        for (camera, _), xyz in grown.items():
+            viewpoint = self.frames[camera].viewpoint
+            pixel_m = np.linalg.norm(xyz - eye_of(viewpoint), axis=1) / viewpoint.lens[0]
+            cloud = joined(cloud, Lifted(xyz, _STEREO_NOISE_PX * pixel_m))
+        for camera, own in stereo.items() if len(cloud.xyz) else ():
+            lifted.xyz[own], lifted.sigma_m[own] = _on_surface(picked(rays, own), candidates[camera], cloud.xyz)
+        return lifted, cloud
+
+    def _match(self, camera: int, rays: Rays, reach_px: float, grown: dict[tuple[int, int], np.ndarray]) -> np.ndarray:
+        """The rays' candidates in the nearest other views. Adds the surface that grows from them, by pair of cameras."""
+        view, everyone = self.frames[camera], []
+        others = [other for other in self.frames.values() if other is not view]
+        others.sort(key=lambda other: float(np.linalg.norm(eye_of(other.viewpoint) - eye_of(view.viewpoint))))
+        eye = _eye(view)
+        cell_px = CELL_PX / eye.scale
+        region = _cells_near(view.viewpoint, rays.uv, reach_px, cell_px)
+        for other in others[:_MAX_PARTNERS]:
+            found = candidates_along(eye, _eye(other), rays.direction, rays.near_m, rays.far_m, _CANDIDATES)
+            everyone.append(found)
+            order = np.argsort(-found[..., SCORE], axis=None, kind="stable")[
+                : np.count_nonzero(found[..., SCORE] > _SEED_SCORE)
+            ]
+            seeds, ray = found.reshape(-1, CANDIDATE)[order], order // _CANDIDATES
+            done_uv = pixels_of(view.viewpoint, grown.get((other.camera, camera), np.zeros((0, 3))))
+            is_open = region & ~_cells_near(view.viewpoint, done_uv, 0, cell_px)
+            xyz = rays.origin[ray] + rays.direction[ray] * seeds[:, :1]
+            grown[camera, other.camera] = grow(
+                eye, _eye(other), xyz, seeds[:, 1:4].copy(), is_open, _GROW_SCORE, _MIN_CELLS
+            )
+        return np.concatenate(everyone, axis=1)
 
 
 def _eye(view: FrameView) -> Eye:
@@ -101,39 +125,23 @@ def _eye(view: FrameView) -> Eye:
     return Eye(view.pyramid[level], 0.5**level, view.viewpoint.lens, view.viewpoint.camera_from_world)
 
 
-def _choose(rays: Rays, candidates: np.ndarray, distance_m: np.ndarray) -> np.ndarray:
-    """Take the clear winners, then let the surface that they lie on decide for their neighbours."""
-    rows, depth_m, score = np.arange(len(candidates)), candidates[..., 0], candidates[..., SCORE]
-    pixel_m = np.abs(depth_m) * rays.pixel_rad[:, None]
+def _cells_near(viewpoint: Viewpoint, uv: np.ndarray, reach_px: float, cell_px: float) -> np.ndarray:
+    cells = np.zeros((int(viewpoint.height / cell_px) + 1, int(viewpoint.width / cell_px) + 1), np.uint8)
+    uv = uv[((uv >= 0) & (uv < (viewpoint.width, viewpoint.height))).all(axis=1)]
+    cells[tuple((uv / cell_px).astype(int).T[::-1])] = 1
+    side = 2 * round(reach_px / cell_px) + 1
+    return cv2.dilate(cells, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))) > 0
+
+
+def _from_depth(view: DepthView, rays: Rays) -> Lifted:
+    depth_m = np.array([depth_at(view.depth_m, u, v) for u, v in rays.uv.tolist()])
+    return rays.lifted(depth_m / (rays.direction @ view.viewpoint.camera_from_world[2, :3]), DEPTH_NOISE_PX)
+
+
+def _on_surface(rays: Rays, candidates: np.ndarray, surface_xyz: np.ndarray) -> Lifted:
+    """Each ray's best candidate among those that lie on the surface."""
+    distance_m, rows = candidates[..., 0], np.arange(len(candidates))
+    gap_m = KDTree(surface_xyz).query(rays.origin[:, None] + rays.direction[:, None] * distance_m[..., None])[0]
+    score = np.where(gap_m < _ON_SURFACE_PX * rays.pixel_rad[:, None] * distance_m, candidates[..., SCORE], -1)
     best = score.argmax(axis=1)
-    is_rival = np.abs(depth_m - depth_m[rows, best, None]) > _SAME_PLACE_PX * pixel_m
-    sure = score[rows, best] > np.maximum(_SURE_SCORE, np.where(is_rival, score, 0).max(axis=1) + _SURE_LEAD)
-    distance_m = np.where(sure, depth_m[rows, best], distance_m)
-    xyz = np.nan_to_num(rays.origin[:, None] + rays.direction[:, None] * depth_m[..., None])
-    for _ in range(3):
-        known = np.isfinite(distance_m)
-        if known.all() or known.sum() < 2:
-            break
-        tree = KDTree(rays.origin[known] + rays.direction[known] * distance_m[known, None])
-        gap_px = tree.query(xyz, 2)[0].mean(axis=-1) / pixel_m
-        backed = np.where((gap_px < _NEIGHBOUR_PX) & (score > _BACKED_SCORE), score - 0.2 * gap_px / _NEIGHBOUR_PX, 0)
-        best = backed.argmax(axis=1)
-        distance_m = np.where(~known & (backed[rows, best] > 0), depth_m[rows, best], distance_m)
-    return distance_m
-
-
-def beside_known(rays: Rays, lifted: Lifted, known_xyz: np.ndarray) -> Lifted:
-    """A ray whose depth was not found is put beside the first known points that it passes."""
-    xyz, sigma_m = lifted.xyz.copy(), lifted.sigma_m.copy()
-    known_xyz = np.concatenate([known_xyz, xyz[np.isfinite(sigma_m)]])
-    for n in np.flatnonzero(np.isnan(sigma_m)):
-        ahead_m = (known_xyz - rays.origin[n]) @ rays.direction[n]
-        aside_m = np.linalg.norm(known_xyz - rays.origin[n] - ahead_m[:, None] * rays.direction[n], axis=1)
-        near = (ahead_m > 0) & (aside_m < _NEIGHBOUR_PX * rays.pixel_rad[n] * ahead_m)
-        if near.any():
-            distance_m = ahead_m[near][np.argmin(ahead_m[near] + T("l_aside", 2.0) * aside_m[near])]
-            xyz[n], sigma_m[n] = (
-                rays.origin[n] + distance_m * rays.direction[n],
-                _GUESS_NOISE_PX * rays.pixel_rad[n] * distance_m,
-            )
-    return Lifted(xyz, sigma_m)
+    return rays.lifted(np.where(score[rows, best] > _GROW_SCORE, distance_m[rows, best], np.nan), _STEREO_NOISE_PX)

@@ -24,7 +24,7 @@ from mer_tracker_ros.tracking.stopwatch import Stopwatch
 from mer_tracker_ros.tune import T
 
 _SAME_MOMENT_NS = 2_000_000
-_FEW_POINTS = T("p_few", 16)  # too few to give a part its shape
+_JUST_STARTED_NS = 40_000_000
 _SUPPORT_TRIES = 2
 _REGROUP_EVERY_NS = 25_000_000
 
@@ -74,8 +74,8 @@ class Pipeline3D:
         self._queries.add(queries)
         for group in self._queries.due(tick, self._images.can_lift):
             t_ns = group[0].t_ns
-            surfaces_xyz = self._fusion.surfel_positions(self._kalman.estimate(t_ns, self._latency_ns))
-            self._add_points(self._queries.place(group, tick, self._images.nearest(t_ns), surfaces_xyz))
+            outlook = self._fusion.outlook(self._kalman.estimate(t_ns, self._latency_ns))
+            self._add_points(self._queries.place(group, tick, self._images.nearest(t_ns), outlook))
         self._end_parts(tick.t_ns)
         tracks = self._fusion.tracks(tick, self._kalman.estimate(tick.t_ns, self._latency_ns))
         self._stopwatch.lap("3D fusion")
@@ -132,12 +132,11 @@ class Pipeline3D:
 
     def _seed(self, t_ns: int) -> None:
         """In the frames before this one: at the start of a motion they are sharp, and this one gives the first rate."""
-        if self._seeder and self._seeder.is_due(t_ns) and (pair := self._images.last_change(t_ns)):
+        tracks = np.count_nonzero(self._table.points.is_track)
+        if self._seeder and self._seeder.is_due(t_ns, tracks) and (pair := self._images.last_change(t_ns)):
             before_ns, before, after = pair
             taken_xyz = self._fusion.positions(self._kalman.estimate(before_ns))
-            tracks = np.count_nonzero(self._table.points.is_track)
-            if points := self._seeder.choose(before_ns, before, after, taken_xyz, tracks):
-                self._add_points(points, before)
+            self._add_points(self._seeder.choose(before_ns, before, after, taken_xyz, tracks), before)
             self._stopwatch.lap("3D fusion")
 
     def _add_points(self, points: Points, seen_in: Snapshot | None = None) -> None:
@@ -161,28 +160,39 @@ class Pipeline3D:
     def _support(self, wanted: np.ndarray, t_ns: int, at_rest: bool) -> bool:
         """Look for more of the surface of the wanted parts that have few points, in the frames before or at `t_ns`."""
         table = self._table
-        few = np.bincount(table.points.part, minlength=len(wanted)) < _FEW_POINTS
-        needy = np.flatnonzero(wanted & few & (table.parts.support_tries < _SUPPORT_TRIES))
-        if not len(needy):
+        wanted = wanted & self._fusion.needy_parts() & (table.parts.support_tries < _SUPPORT_TRIES)
+        if not wanted.any():
             return False
         snapshot = self._images.before(t_ns) if at_rest else self._images.at(t_ns)
         if not snapshot.can_lift:
             return False
-        means, groups = self._kalman.estimate(t_ns).mean.copy(), []
-        if at_rest:
-            means[:, : table.parts.rest_pose.shape[1]] = table.parts.rest_pose
-        for part in needy:
-            table.parts.support_tries[part] += 1
-            rows = np.flatnonzero(table.points.part == part)
-            found = find_support(snapshot, to_world(means[part], table.points.local[rows]))
+        table.parts.support_tries[wanted] += 1
+
+        def states() -> np.ndarray:
+            return np.tile(table.parts.rest_pose, 2) if at_rest else self._kalman.estimate(t_ns).mean
+
+        def join() -> None:
+            just_started = table.parts.resting | (t_ns - table.parts.woken_ns < _JUST_STARTED_NS)
+            self._fusion.join_needy(states(), just_started if at_rest else ~table.parts.resting)
+
+        part_ids = table.scene.part_ids[wanted]
+        join()
+        for part_id in part_ids:
+            part = int(np.searchsorted(table.scene.part_ids, part_id))
+            rows = np.flatnonzero(table.scene.part_ids[table.points.part] == part_id)
+            if not len(rows):
+                continue
+            mean = states()[part]
+            found = find_support(snapshot, to_world(mean, table.points.local[rows]))
             if len(found.xyz) >= max(4, len(rows) // 2):
                 added = table.add_points(new_points(t_ns, *found, None))
-                table.attach(added, part, to_part_frame(means[part], found.xyz))
-                groups.append(np.concatenate([rows, added]))
-        self._regroup(groups, t_ns)
-        if groups and at_rest:
+                table.attach(added, part, to_part_frame(mean, found.xyz))
+                self._regroup([np.concatenate([rows, added])], t_ns)
+                join()
+        self._end_parts(t_ns)
+        if at_rest:
             self._fusion.take_rest_looks(snapshot, self._kalman.estimate(t_ns))
-        return bool(groups)
+        return True
 
     def _regroup(self, groups: Sequence[np.ndarray], t_ns: int) -> None:
         if groups:

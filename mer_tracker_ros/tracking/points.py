@@ -1,5 +1,7 @@
 """From the parts' motion to each point's position, uncertainty and visibility."""
 
+import math
+
 import numpy as np
 
 from mer_tracker_ros.geometry.matrices import product
@@ -20,6 +22,7 @@ from mer_tracker_ros.tracking.motion import PART_DOF, Motion, point_jacobian, wo
 from mer_tracker_ros.tracking.scene import (
     Scene,
     camera_from_part,
+    entry_distance,
     find_occluders,
     is_hidden,
     parts_from_camera,
@@ -97,3 +100,28 @@ def mark_visible(
                 if -0.5 <= u < viewpoint.width - 0.5 and -0.5 <= v < viewpoint.height - 0.5:
                     visible[n] = not is_hidden(scene, placement, occluders, map_point(pose, point), 0.0)
             n += 1
+
+
+@kernel
+def first_hits(
+    scene: Scene, means: np.ndarray, origins: np.ndarray, directions: np.ndarray, margin_m: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per ray, the distance to the first part that it meets or misses by under `margin_m`, and that part; else NaN and -1."""
+    distance_m, hit = np.full(len(origins), math.nan), np.full(len(origins), -1)
+    for part in range(len(means)):
+        part_from_world = inverted(world_from_part(means[part], 0.0))
+        first, end = scene.first_plane[part], scene.first_plane[part + 1]
+        for n in range(len(origins) * scene.has_shape[part]):
+            origin, ray = (
+                map_point(part_from_world, row_of(origins, n)),
+                map_direction(part_from_world, row_of(directions, n)),
+            )
+            for grown in range(3):
+                entry_m = (
+                    entry_distance(scene.planes, first, end, origin, ray, margin_m * grown / 2) + margin_m * grown / 2
+                )
+                if entry_m < math.inf:
+                    if entry_m > 0 and not entry_m > distance_m[n]:
+                        distance_m[n], hit[n] = entry_m, part
+                    break
+    return distance_m, hit

@@ -28,7 +28,7 @@ _SHEARS = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5)
 _MIN_ANGLE, _MAX_ANGLE = 0.015, 2.1  # radians between the two rays
 _MAX_RANGE_RATIO = 2.5
 _MIN_FACING = 0.2
-_SCAN_SPACING_PX, _FINE_SPACING_PX = 1.6, 1.3
+_SCAN_SPACING_PX, _FINE_SPACING_PX = 1.6, 1.6
 _BRIGHTNESS_WEIGHT = 0.4  # cameras may expose differently, so brightness only settles close calls
 _AREA = PATCH * PATCH
 _LANES = 64
@@ -86,7 +86,7 @@ def _agreement(a: Eye, b: Eye, point: Vector, normal: Vector, spacing_m: float, 
 
 
 @kernel
-def _centre(eye: Eye) -> Vector:
+def centre_of(eye: Eye) -> Vector:
     return inverted(affine_of(eye.camera_from_world))[3]
 
 
@@ -96,8 +96,8 @@ def _scan(a: Eye, b: Eye, ray: Vector, near_m: float, far_m: float, count: int) 
     found = np.zeros((count, CANDIDATE))
     for n in range(count):
         found[n, SCORE] = -1
-    pose_a, pose_b, origin = affine_of(a.camera_from_world), affine_of(b.camera_from_world), _centre(a)
-    baseline = along(_centre(b), origin, -1.0)
+    pose_a, pose_b, origin = affine_of(a.camera_from_world), affine_of(b.camera_from_world), centre_of(a)
+    baseline = along(centre_of(b), origin, -1.0)
     up = unit(cross(baseline, ray))
     across = cross(ray, up)  # from the ray towards b
     ahead_m, aside_m = dot(baseline, ray), dot(baseline, across)
@@ -158,47 +158,40 @@ def _scan(a: Eye, b: Eye, ray: Vector, near_m: float, far_m: float, count: int) 
 
 
 @kernel
-def _polish(a: Eye, b: Eye, origin: Vector, ray: Vector, candidate: np.ndarray) -> None:
-    """Climb to the best depth and normal, then score the candidate together with the surface around it."""
-    distance_m, normal = candidate[0], (candidate[1], candidate[2], candidate[3])
-    patches, point = np.empty((2, _AREA), np.float32), along(origin, ray, distance_m)
-    to_a, to_b = along(_centre(a), point, -1.0), along(_centre(b), point, -1.0)
-    pixel_m = math.sqrt(dot(to_a, to_a)) / a.lens[0] / a.scale
-    to_a, to_b = unit(to_a), unit(to_b)
-    parallax = math.sqrt(dot(cross(to_a, to_b), cross(to_a, to_b))) + 1e-3
-    spacing_m = 1.4 * _FINE_SPACING_PX * pixel_m
-    best = _agreement(a, b, point, normal, spacing_m, patches)
-    for size in (1.0, 1.0, 0.5, 0.25):
-        axes = tangents(normal)
-        for move in range(6):
-            sign = size * (1 - 2 * (move % 2))
-            moved_m = distance_m + sign * pixel_m / parallax * (move < 2)
-            tilted = unit(along(normal, axes[move // 4], 0.2 * sign * (move >= 2)))
-            if min(dot(tilted, to_a), dot(tilted, to_b)) > _MIN_FACING:
-                score = _agreement(a, b, along(origin, ray, moved_m), tilted, spacing_m, patches)
-                if score > best:
-                    best, distance_m, normal = score, moved_m, tilted
-    # A chance likeness ends at the patch's border; a real surface goes on, though perhaps not on every side.
-    axes, point, total, worst = tangents(normal), along(origin, ray, distance_m), 0.0, 1.0
-    for side in range(4):
-        beside, side_best = along(point, axes[side // 2], (1 - 2 * (side % 2)) * 6 * spacing_m), 0.0
-        for lift in range(-2, 2):
-            lifted = along(beside, normal, lift * pixel_m / parallax)
-            side_best = max(side_best, _agreement(a, b, lifted, normal, spacing_m, patches))
-        total, worst = total + side_best, min(worst, side_best)
-    candidate[0], candidate[SCORE] = distance_m, (2 * best + total - worst) / 5
-    candidate[1], candidate[2], candidate[3] = normal
+def climb(
+    a: Eye, b: Eye, ray: Vector, distance_m: float, normal: Vector, rounds: int, patches: np.ndarray
+) -> tuple[float, float, Vector]:
+    """The best score, distance and normal near these, along a ray from `a`."""
+    origin = centre_of(a)
+    to_b = unit(along(centre_of(b), along(origin, ray, distance_m), -1.0))
+    spacing_m = _FINE_SPACING_PX * distance_m / a.lens[0] / a.scale
+    step_m = 0.5 * spacing_m / (math.sqrt(dot(cross(ray, to_b), cross(ray, to_b))) + 1e-3)
+    best = _agreement(a, b, along(origin, ray, distance_m), normal, spacing_m, patches)
+    for attempt in range(rounds):
+        axes, size = tangents(normal), 0.6**attempt
+        for move in range(3):
+            for sign in (size, -size):
+                moved_m = distance_m + sign * step_m * (move == 0)
+                tilted = unit(along(normal, axes[move // 2], 0.2 * sign * (move > 0)))
+                if min(-dot(tilted, ray), dot(tilted, to_b)) > _MIN_FACING:
+                    score = _agreement(a, b, along(origin, ray, moved_m), tilted, spacing_m, patches)
+                    if score > best:
+                        best, distance_m, normal = score, moved_m, tilted
+                        break
+    return best if min(-dot(normal, ray), dot(normal, to_b)) > _MIN_FACING else -1.0, distance_m, normal
 
 
 @kernel
 def candidates_along(a: Eye, b: Eye, rays: np.ndarray, near_m: np.ndarray, far_m: np.ndarray, count: int) -> np.ndarray:
     """[rays, count, CANDIDATE] for directions from `a` in the world's axes. Unused rows score -1."""
-    candidates = np.empty((len(rays), count, CANDIDATE))
+    candidates, patches = np.empty((len(rays), count, CANDIDATE)), np.empty((2, _AREA), np.float32)
     for n in range(len(rays)):
         found = _scan(a, b, row_of(rays, n), near_m[n], far_m[n], count)
         for k in range(count):
             if found[k, SCORE] > _PROMISING:
-                _polish(a, b, _centre(a), row_of(rays, n), found[k])
+                normal = found[k, 1], found[k, 2], found[k, 3]
+                found[k, SCORE], found[k, 0], normal = climb(a, b, row_of(rays, n), found[k, 0], normal, 3, patches)
+                found[k, 1], found[k, 2], found[k, 3] = normal
             else:
                 found[k, 0] = found[k, SCORE] = -1
             for i in range(CANDIDATE):

@@ -12,6 +12,7 @@ from mer_tracker_ros.tune import T
 MAX_SURFELS = 256
 FIRST_TRUST, MIN_TRUST = 0.6, T("t_min", 0.25)
 _MIN_SURFELS = 16
+_MAX_HULL_POINTS = 128
 _SURFEL_AREA_PX2 = 30
 _MIN_HALF_WIDTH_PX = 5.0  # a lone point or a row of points is widened to hold a patch
 _CANDIDATES_PER_SURFEL = 4
@@ -35,6 +36,9 @@ class Surface:
 
 def hull_surface(points: np.ndarray, known_sigma_m: np.ndarray, pixel_m: float) -> Surface:
     """A smooth surface through points, given about their centre. `pixel_m` is what one pixel covers there."""
+    if len(points) > _MAX_HULL_POINTS:
+        spread = _spread_out(points, np.zeros_like(points), 0.0, _MAX_HULL_POINTS, 0)
+        points, known_sigma_m = points[spread], known_sigma_m[spread]
     axes = np.linalg.svd(points.T @ points)[2]
     half_extent = np.ptp(points @ axes.T, axis=0) / 2
     min_half_width = _MIN_HALF_WIDTH_PX * pixel_m
@@ -68,7 +72,7 @@ def hull_surface(points: np.ndarray, known_sigma_m: np.ndarray, pixel_m: float) 
     if not has_shape:
         sigma_m[:] = radius_m
     elif is_solid and T("lead", 1):
-        lead = min(len(known), T("leadn", 128))
+        lead = len(known)
         nearest = np.argsort(np.linalg.norm(known[:lead, None] - xyz, axis=-1), axis=1)[:, : T("nn", 6)]
         xyz, normal = np.vstack([known[:lead], xyz]), np.vstack([_normalized(normal[nearest].sum(axis=1)), normal])
         sigma_m = np.concatenate([known_sigma_m[:lead] + T("s0", 0.5) * pixel_m, sigma_m])

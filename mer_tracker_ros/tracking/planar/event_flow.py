@@ -8,13 +8,14 @@ from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S
 from mer_tracker_ros.tracking.event_images import choose_width, slice_picture
 from mer_tracker_ros.tracking.matcher import NO_BLUR, NO_WARP, PATCH_RADIUS, Match, match_patch, new_scratch
-from mer_tracker_ros.tracking.motion import JOLT_S, MEASURED, Evidence, Motion
+from mer_tracker_ros.tracking.motion import AT_REST, JOLT_S, MEASURED, Evidence, Motion
 
 _SEARCH_PX = 4
 _MIN_SCORE = 0.6
 _FLOOR_PX = 0.25
-_ENOUGH_ACTIVITY, _MIN_ACTIVITY = 0.45, 0.15
+_ENOUGH_ACTIVITY, _MIN_ACTIVITY = 0.35, 0.15
 _MAX_TRAVEL_PX = 6.0
+_REST_PX_PER_SLICE = 0.03
 
 
 @kernel
@@ -30,7 +31,12 @@ def record_match(evidence: Evidence, n: int, u: float, v: float, match: Match, f
 
 @kernel
 def measure_flow(
-    sums: tuple[np.ndarray, ...], intact_slices: int, in_sight: np.ndarray, prior: Motion, evidence: Evidence
+    sums: tuple[np.ndarray, ...],
+    intact_slices: int,
+    in_sight: np.ndarray,
+    silence_is_rest: bool,
+    prior: Motion,
+    evidence: Evidence,
 ) -> None:
     scratch, (height, width) = new_scratch(), sums[0].shape
     slice_index = (evidence.t_ns + 1000) // 1000 * SLICES_PER_S // 1_000_000
@@ -43,6 +49,8 @@ def measure_flow(
             sums, intact_slices, prior.mean[n : n + 1], travel_px, _ENOUGH_ACTIVITY, _MAX_TRAVEL_PX
         )
         slices = SLICE_WIDTHS[index]
+        if silence_is_rest and busy < _MIN_ACTIVITY and travel_px < _REST_PX_PER_SLICE:
+            evidence.kind[n], evidence.around[n, 0], evidence.around[n, 1] = AT_REST, u, v
         # Wide slices overlap from step to step, so points take turns.
         if busy < _MIN_ACTIVITY or (slice_index + n) % slices:
             continue

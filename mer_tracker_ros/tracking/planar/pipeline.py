@@ -24,7 +24,7 @@ from mer_tracker_ros.tracking.corners import find_corners
 from mer_tracker_ros.tracking.event_images import slice_picture
 from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.lifetime import Lifetime
-from mer_tracker_ros.tracking.motion import Dynamics, no_evidence
+from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, Dynamics, no_evidence
 from mer_tracker_ros.tracking.planar.event_flow import measure_flow
 from mer_tracker_ros.tracking.planar.templates import (
     EVENT_SCORES,
@@ -48,6 +48,7 @@ class _Points(NamedTuple):
     id: np.ndarray
     born_ns: np.ndarray
     evidence_ns: np.ndarray
+    in_sight: np.ndarray  # it was found in the latest frame
 
 
 class Pipeline2D:
@@ -55,7 +56,7 @@ class Pipeline2D:
         """With `free_ids` it chooses points itself."""
         self._camera, self._config, self._stopwatch, self._free_ids = rig.cameras[0], config, stopwatch, free_ids
         self._kalman, self._lifetime = KalmanFusion(_DYNAMICS), Lifetime()
-        self._points, self._templates = _Points(*np.zeros((3, 0), np.int64)), new_templates(0)
+        self._points, self._templates = _Points(*np.zeros((3, 0), np.int64), np.zeros(0, np.bool_)), new_templates(0)
         self._frame: FrameView | None = None
         self._seeded_ns: int | None = None
 
@@ -91,7 +92,7 @@ class Pipeline2D:
 
     def _add(self, t_ns: int, ids: np.ndarray, uv: np.ndarray) -> None:
         self._kalman.add(t_ns, uv, np.full(uv.shape, _NOISE_WIDTHS2_PER_S3 * self._camera.width**2))
-        self._points = joined(self._points, _Points(ids, *np.full((2, len(ids)), t_ns)))
+        self._points = joined(self._points, _Points(ids, *np.full((2, len(ids)), t_ns), np.ones(len(ids), np.bool_)))
         self._templates = joined(self._templates, new_templates(len(ids)))
 
     def _on_events(self, step: EventStep) -> None:
@@ -101,9 +102,10 @@ class Pipeline2D:
             self._stopwatch.lap("Kalman fusion")
             # The events at a covered point are its occluder's.
             in_sight = self._lifetime.states(step.t_ns - self._points.evidence_ns) == TrackState.TRACKED
-            measure_flow(view.sums, view.intact_slices, in_sight, prior, evidence)
+            measure_flow(view.sums, view.intact_slices, in_sight, not self._camera.has_frames, prior, evidence)
             self._stopwatch.lap("event patch tracker")
             self._kalman.update(evidence)
+            self._points.evidence_ns[evidence.kind == AT_REST] = step.t_ns
         if not self._camera.has_frames and (picture := self._event_frame(step)):
             self._on_frame(picture)
 
@@ -129,10 +131,13 @@ class Pipeline2D:
         prior, evidence = self._kalman.estimate(view.t_ns), no_evidence(view.t_ns, False, len(self._points.id), 2)
         self._stopwatch.lap("Kalman fusion")
         scores = FRAME_SCORES if self._camera.has_frames else EVENT_SCORES
-        relocalize(self._templates, view.pyramid, view.exposure_s, scores, prior, evidence)
+        relocalize(self._templates, view.pyramid, view.exposure_s, scores, self._points.in_sight, prior, evidence)
         self._stopwatch.lap("image relocalizer")
         self._kalman.update(evidence)
-        self._points.evidence_ns[evidence.kind > 0] = view.t_ns
+        found, points = evidence.kind == MEASURED, self._points
+        looked = (self._templates.score > 0) & (points.born_ns < view.t_ns)
+        points.evidence_ns[found] = view.t_ns
+        points.in_sight[looked] = (points.evidence_ns >= view.t_ns)[looked]
         if self._free_ids and (self._seeded_ns is None or view.t_ns - self._seeded_ns >= _SEED_EVERY_NS):
             self._seed(view, previous, prior.mean[:, :2], self._free_ids)
         take_missing(self._templates, view.pyramid, self._kalman.estimate(view.t_ns).mean, view.exposure_s)
@@ -156,7 +161,7 @@ class Pipeline2D:
         uv, since_ns = motion.mean[:, :2], t_ns - points.evidence_ns
         inside = ((uv >= -0.5) & (uv < (self._camera.width - 0.5, self._camera.height - 0.5))).all(axis=1)
         state = self._lifetime.states(since_ns)
-        state[~inside & (state == TrackState.TRACKED)] = TrackState.PREDICTED
+        state[~(inside & points.in_sight) & (state == TrackState.TRACKED)] = TrackState.PREDICTED
         # A chosen point is cheap to replace, so it makes room as soon as it is lost.
         alive = ~(self._lifetime.has_ended(since_ns) | (state == TrackState.LOST) & (self._free_ids is not None))
         self._keep(alive)

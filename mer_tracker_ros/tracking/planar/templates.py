@@ -29,6 +29,7 @@ _LEVELS = 4
 _ANCHOR = _LEVELS  # the slot after the latest crop of each level: full resolution, renewed as rarely as possible
 _CROP = 21
 _FINE_SEARCH_PX, _WIDE_SEARCH_PX = 4, 8
+_WIDE_SLACK = 0.1  # a wider patch holds more background
 _FLOOR_PX = 0.1
 _MAX_WARP = 0.35  # past this the anchor is taken anew
 _WARP_STIFFNESS = 3.0
@@ -95,7 +96,7 @@ def _follow(
     usable: float,
     scratch: Scratch,
 ) -> tuple[Pixel, float]:
-    """Coarse to fine against the latest crops: the position, and its score at full resolution."""
+    """Coarse to fine against the latest crops: the position, and its score, which the wider levels must back."""
     search_px, score = _WIDE_SEARCH_PX if top_level else _FINE_SEARCH_PX, 0.0
     for level in range(top_level, -1, -1):
         centre, size = (templates.centres[n, level, 0], templates.centres[n, level, 1]), 2.0**level
@@ -103,7 +104,7 @@ def _follow(
         match = match_patch(
             templates.crops[n, level], centre, NO_WARP, NO_BLUR, pyramid[level], pixel, search_px, 1.0, scratch
         )
-        score = match.score
+        score = min(match.score, 1.0 if level == top_level or score < 0 else score + _WIDE_SLACK)
         if score > usable - 0.15:
             at, search_px = (at[0] + match.du * size, at[1] + match.dv * size), _FINE_SEARCH_PX
     return at, score
@@ -147,6 +148,7 @@ def relocalize(
     pyramid: tuple[np.ndarray, ...],
     exposure_s: float,
     scores: Scores,
+    in_sight: np.ndarray,
     prior: Motion,
     evidence: Evidence,
 ) -> None:
@@ -168,14 +170,15 @@ def relocalize(
         blur = missing_blur(warped(warp, smear[0], smear[1]), (templates.blur[n, 0], templates.blur[n, 1]))
         expected = 1 - scores.slack - 2 * (1 - templates.score[n])
         at, best, best_score = predicted, Match(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0.0
-        for top_level in range(_LEVELS):
+        # A point that was missed last time is looked for with its surroundings.
+        for top_level in range(0 if in_sight[n] else 1, _LEVELS):
             if (best_score > scores.good and 2**top_level > sigma_px / 2) or 2**top_level > 2 + 2 * sigma_px:
                 break
             found, latest_score = _follow(templates, n, pyramid, predicted, top_level, scores.usable, scratch)
             match = match_patch(anchor, centre, warp, blur, pyramid[0], found, 2, 1.0, scratch)
             score = min(match.score, latest_score + 0.05)
             far = (found[0] - predicted[0]) ** 2 + (found[1] - predicted[1]) ** 2 > (3 * sigma_px + 2) ** 2
-            if score > max(best_score + 0.01, expected, scores.good if far else scores.usable):
+            if score > max(best_score + 0.01, expected, scores.good if far or not in_sight[n] else scores.usable):
                 at, best, best_score = found, match, score
         if best_score == 0:
             continue

@@ -1,0 +1,230 @@
+"""The whole tracker, on small simulated scenes."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from rosbags.rosbag2 import Reader, Writer
+
+from mer_tracker_ros import Config, Frame, InputError, Query, TrackArrays, Tracker, TrackState, open_recording, track
+from mer_tracker_ros.evaluation.metrics import score_3d
+from mer_tracker_ros.evaluation.truth import Truth, aligned
+from mer_tracker_ros.io.queries import read_queries
+from mer_tracker_ros.io.track_arrays import TrackHeader
+
+FIELDS = ("position", "velocity", "cov", "visible", "state")
+VGA = {"width": 640, "height": 480, "moving_points": 160, "duration_s": 0.25}
+
+
+def scores(scene, **options):
+    tracks = track(scene / "bag", **{"queries": scene / "queries.csv"} | options)
+    return score_3d(Truth.read(scene / "truth.npz"), tracks)
+
+
+def pushed(scene, change=lambda message: message, queries=None):
+    recording = open_recording(scene / "bag")
+    tracker = Tracker(recording.rig, queries=read_queries(scene / "queries.csv") if queries is None else queries)
+    messages = filter(None, map(change, recording.messages()))
+    ticks = [tick for message in messages for tick in tracker.push(message)] + tracker.finish()
+    return TrackArrays.from_ticks(ticks, TrackHeader.of(recording.rig))
+
+
+def in_pixels(truth):
+    ticks, cameras = truth.query_tick, truth.arrays["query_camera"]
+    return [
+        Query(
+            int(n),
+            int(truth.t_ns[tick]),
+            tuple(truth.arrays["uv"][tick, camera, n].tolist()),
+            truth.arrays["cameras"][camera],
+        )
+        for n, tick, camera in zip(truth.ids, ticks, cameras, strict=True)
+    ]
+
+
+@pytest.fixture(scope="module")
+def depth_scene(tiny_scene):
+    return tiny_scene(**VGA, frames={"depth": True})
+
+
+@pytest.fixture(scope="module")
+def rotor_scene(tiny_scene):
+    return tiny_scene(**VGA, kind="rotor")
+
+
+def test_follows_thrown_bodies_and_events_help(depth_scene):
+    fused = scores(depth_scene, use_depth=False)
+    frames_alone = scores(depth_scene, use_depth=False, cameras=["rgb0", "rgb1", "rgb2", "rgb3"])
+    assert fused["AJ"] > 85
+    assert fused["still_AJ"] > 95
+    assert fused["inside_95pct_ellipsoid_pct"] > 85
+    assert fused["AJ"] - 10 > frames_alone["AJ"] > 40
+
+
+def test_velocities_are_those_of_the_truth(depth_scene):
+    truth, tracks = (
+        Truth.read(depth_scene / "truth.npz"),
+        track(depth_scene / "bag", queries=depth_scene / "queries.csv"),
+    )
+    expected = np.gradient(truth.position, 1 / 150, axis=0)[12:-1, truth.moving]
+    found = aligned(tracks, tracks.velocity, truth.t_ns, truth.ids)[12:-1, truth.moving]
+    assert np.nanmedian(np.linalg.norm(found - expected, axis=-1)) < 0.1 * np.median(np.linalg.norm(expected, axis=-1))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"moving_rig": True, "fisheye": True},
+        {"frames": {"triggered": False}, "events": {"lost_packets": 0.03, "packet_ms": 4, "hot_pixels": 20}},
+        {"silent_s": {"event0": (0.15, 9), "rgb1": (0.12, 9)}},
+        {"rgb_cameras": 0, "event_cameras": 0, "davis_cameras": 3},
+        {"scale": 5},
+    ],
+    ids=["moving fisheye rig", "free-running and lossy", "two dead cameras", "three DAVIS", "room"],
+)
+def test_other_rigs(tiny_scene, changes):
+    found = scores(tiny_scene(**{"width": 400, "height": 300, "kind": "rotor", "duration_s": 0.25} | changes))
+    assert found["AJ"] > (55 if "scale" in changes else 80)  # the scores' distances are not scaled
+    assert found["still_AJ"] > 90
+
+
+def test_frames_that_come_late_still_correct_the_tracks(rotor_scene):
+    def late(message):
+        return replace(message, arrival_ns=message.arrival_ns + 60_000_000) if isinstance(message, Frame) else message
+
+    recording = open_recording(rotor_scene / "bag")
+    messages = sorted(map(late, recording.messages()), key=lambda message: message.arrival_ns or 0)
+    ticks = Tracker(recording.rig, queries=read_queries(rotor_scene / "queries.csv")).run(messages)
+    tracks = TrackArrays.from_ticks(ticks, TrackHeader.of(recording.rig))
+    assert score_3d(Truth.read(rotor_scene / "truth.npz"), tracks)["AJ"] > 80
+
+
+def test_pixel_queries_are_lifted_by_depth(depth_scene):
+    assert scores(depth_scene, queries=in_pixels(Truth.read(depth_scene / "truth.npz")))["AJ"] > 80
+
+
+def test_pixel_queries_are_lifted_by_stereo(rotor_scene):
+    assert scores(rotor_scene, queries=in_pixels(Truth.read(rotor_scene / "truth.npz")))["AJ"] > 65
+
+
+def test_one_camera_with_depth_tracks_in_3d(depth_scene):
+    truth = Truth.read(depth_scene / "truth.npz")
+    queries = [query for query in in_pixels(truth) if query.camera == "rgb0"]
+    tracks = track(depth_scene / "bag", queries=queries, cameras=["rgb0"])
+    error_m = np.linalg.norm(aligned(tracks, tracks.xyz, truth.t_ns, truth.ids) - truth.position, axis=-1)
+    assert np.nanmedian(error_m[:, truth.moving]) < 0.03
+
+
+def test_without_queries_it_chooses_moving_points_first(rotor_scene):
+    tracks = track(rotor_scene / "bag", max_points=80)
+    speed = np.linalg.norm(tracks.velocity[-5], axis=-1)
+    assert (tracks.state != TrackState.ABSENT).sum(axis=1).max() <= 80
+    assert (speed > 0.1).sum() > 40 > (speed == 0).sum()
+
+
+def test_threads_and_feeding_do_not_change_the_tracks(tiny_rig):
+    by_hand, threaded = pushed(tiny_rig), track(tiny_rig / "bag", queries=tiny_rig / "queries.csv")
+    for field in ("t_ns", *FIELDS):
+        np.testing.assert_array_equal(getattr(by_hand, field), getattr(threaded, field))
+
+
+def cut_bag(source, target, end_ns):
+    with Reader(source) as reader, Writer(target, version=9) as writer:
+        copies = {
+            old.id: writer.add_connection(old.topic, old.msgtype, msgdef=old.msgdef.data, rihs01=old.digest)
+            for old in reader.connections
+        }
+        for connection, t_ns, data in reader.messages(stop=end_ns):
+            writer.write(copies[connection.id], t_ns, data)
+
+
+@pytest.mark.parametrize("cut_ms", [171.3, 210.01, 243.4, 309.9])
+@pytest.mark.parametrize(("scene", "has_queries"), [("tiny_rig", True), ("tiny_rig", False), ("tiny_davis", False)])
+def test_cutting_a_bag_short_changes_no_sample_10_ms_before_the_cut(request, tmp_path, scene, has_queries, cut_ms):
+    scene = request.getfixturevalue(scene)
+    queries = scene / "queries.csv" if has_queries else None
+    cut_ns = int(Truth.read(scene / "truth.npz").t_ns[0]) + round((cut_ms - 100) * 1e6)
+    cut_bag(scene / "bag", tmp_path / "cut", cut_ns)
+    whole, cut = track(scene / "bag", queries=queries), track(tmp_path / "cut", queries=queries)
+    early = np.flatnonzero(whole.t_ns < cut_ns - 10_000_000)
+    assert cut.t_ns[-1] <= cut_ns < whole.t_ns[-1]
+    assert np.isfinite(whole.position[early[-1]]).any()
+    np.testing.assert_array_equal(cut.t_ns[early], whole.t_ns[early])
+    for field in FIELDS:
+        found = aligned(cut, getattr(cut, field), whole.t_ns[early], cut.ids)
+        np.testing.assert_array_equal(found, aligned(whole, getattr(whole, field), whole.t_ns[early], cut.ids))
+    assert np.isnan(whole.position[early][:, ~np.isin(whole.ids, cut.ids)]).all()
+
+
+def test_without_evidence_a_track_coasts_grows_uncertain_is_lost_and_ends(tiny_rig):
+    recording, truth = open_recording(tiny_rig / "bag"), Truth.read(tiny_rig / "truth.npz")
+    tracker = Tracker(recording.rig, queries=read_queries(tiny_rig / "queries.csv"))
+    ticks = [tick for message in recording.messages() for tick in tracker.push(message)]
+    point = next(n for n in truth.ids[truth.moving] if ticks[-1].visible[ticks[-1].ids == n].any())
+    later = tracker.advance(recording.end_ns + 3 * 10**9)
+    states = [int(tick.state[tick.ids == point].sum()) for tick in later]
+    assert list(dict.fromkeys(states))[-3:] == [TrackState.PREDICTED, TrackState.LOST, TrackState.ABSENT]
+    spread = [np.trace(tick.cov[tick.ids == point][0]) for tick in later[5:] if point in tick.ids]
+    assert spread[0] < spread[10] < spread[-1]
+    assert not later[30].visible.any()
+
+
+def test_points_can_be_added_late_and_removed(tiny_rig):
+    recording, truth = open_recording(tiny_rig / "bag"), Truth.read(tiny_rig / "truth.npz")
+    queries = [query for query in read_queries(tiny_rig / "queries.csv") if query.t_ns == truth.t_ns[0]]
+    tracker, point, ticks = Tracker(recording.rig, queries=queries), queries[0].id, []
+    for message in recording.messages():
+        if (new := tracker.push(message)) and new[0].t_ns <= truth.t_ns[24] <= new[-1].t_ns:
+            tracker.add_queries([Query(1000, int(truth.t_ns[20]), tuple(truth.position[20, point]))])
+            tracker.remove_points([point])
+        ticks += new
+    last = next(tick for tick in ticks if tick.t_ns == truth.t_ns[32])
+    assert point not in last.ids
+    assert np.linalg.norm(last.position[last.ids == 1000] - truth.position[32, point]) < 0.026
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        (Query(1, 0, (0.0, 0.0, 1.0)), "already in use"),
+        (Query(2, 0, (0.0, np.nan, 1.0)), "finite"),
+        (Query(2, 0, (5.0, 5.0)), "x, y and z"),
+        (Query(2, 0, (5.0, 500.0), "rgb0"), "outside rgb0's 240x180"),
+        (Query(2, 0, (5.0, 5.0), "left"), "no camera 'left'"),
+    ],
+)
+def test_bad_queries_are_refused_with_the_cause(tiny_rig, query, cause):
+    tracker = Tracker(open_recording(tiny_rig / "bag").rig, Config(), [Query(1, 0, (0.0, 0.0, 1.0))])
+    with pytest.raises(InputError, match=cause):
+        tracker.add_queries([query])
+
+
+def test_awkward_queries_are_tracked(tiny_rig):
+    """The same point twice, a row, a flat grid, a point in a camera and one far away."""
+    truth, rig = Truth.read(tiny_rig / "truth.npz"), open_recording(tiny_rig / "bag").rig
+    grid = [(0.3 + 0.02 * x, 0.3 + 0.02 * y, 0) for x in range(5) for y in range(5)]
+    row, eye = [(-0.4 + 0.02 * x, -0.4, 0) for x in range(6)], rig.cameras[0].world_from_camera[:3, 3]
+    places = [*grid, *row, *[(0.5, -0.5, 0)] * 5, eye, (1e4, 0, 0)]
+    tracks = pushed(tiny_rig, queries=[Query(n, int(truth.t_ns[0]), tuple(xyz)) for n, xyz in enumerate(places)])
+    np.testing.assert_allclose(tracks.xyz[tracks.t_ns == truth.t_ns[3]][0], places, atol=1e-3)
+    assert np.isfinite(tracks.cov[-1]).all()
+
+
+@pytest.mark.parametrize("cameras", [None, ["rgb0"], ["event0"]])
+def test_warming_up_leaves_nothing_to_compile(depth_scene, cameras):
+    program = f"""
+import sys
+from numba.core import dispatcher
+from mer_tracker_ros import Tracker, open_recording
+
+recording = open_recording(sys.argv[1], cameras={cameras}, use_depth={cameras is None})
+tracker = Tracker(recording.rig)
+tracker.warm_up()
+compile = dispatcher.Dispatcher.compile
+dispatcher.Dispatcher.compile = lambda self, signature: print(self.__name__) or compile(self, signature)
+print(max(len(tracks.ids) for tracks in tracker.run(recording.messages())) > 20)
+"""
+    run = subprocess.run([sys.executable, "-c", program, depth_scene / "bag"], capture_output=True, text=True)
+    assert run.stdout.split() == ["True"], run.stderr

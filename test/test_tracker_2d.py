@@ -1,0 +1,72 @@
+"""One camera, on a texture that slides at a known speed."""
+
+import cv2
+import numpy as np
+import pytest
+
+from mer_tracker_ros import Camera, Events, Frame, Query, Rig, TrackArrays, Tracker
+from mer_tracker_ros.io.track_arrays import TrackHeader
+
+NOISE = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(300, 400)), (0, 0), 2)
+WALL = (128 + 45 * NOISE / NOISE.std()).clip(15, 255).astype(np.float32)
+START = np.array([(u, v) for u in range(60, 130, 20) for v in range(40, 90, 20)], float)
+
+
+def shift_px(t_s):
+    """Sways quickly enough that frames alone, extrapolated, are pixels off."""
+    return np.stack([120 * t_s + 8 * np.sin(25 * t_s), 60 * t_s], axis=-1)
+
+
+def picture(t_s, cover):
+    image = cv2.getRectSubPix(WALL, (200, 140), tuple((200, 150) - shift_px(np.float64(t_s))))
+    if cover and t_s > 0.15:
+        image[:, :125] = WALL[-140:, :125]
+    return image
+
+
+def run(has_frames, has_events, queries, cover=False):
+    rig, messages = Rig((Camera("eye", 200, 140, has_frames=has_frames, has_events=has_events),)), []
+    level = np.log(picture(0, cover))
+    for ms in range(400):
+        image, t_ns = picture(ms / 1000, cover), ms * 10**6
+        steps = np.trunc((np.log(image) - level) / 0.15)
+        level += 0.15 * steps
+        y, x = np.nonzero(steps)
+        if has_events:
+            messages.append(Events("eye", np.full(len(x), t_ns), x, y, steps[y, x] > 0, t_ns))
+        if has_frames and ms % 33 == 0:
+            messages.append(Frame("eye", t_ns, image.astype(np.uint8)))
+    return TrackArrays.from_ticks(Tracker(rig, queries=queries).run(messages), TrackHeader.of(rig))
+
+
+def errors_px(tracks):
+    """From each track's own first sample."""
+    drift = tracks.uv - shift_px(tracks.t_ns / 1e9)[:, None]
+    first = np.isfinite(drift[..., 0]).argmax(axis=0)
+    return np.linalg.norm(drift - drift[first, np.arange(len(first))], axis=-1)
+
+
+QUERIES = [Query(n, 0, tuple(uv), "eye") for n, uv in enumerate(START)]
+
+
+def test_events_carry_points_between_frames():
+    fused, frames_alone = (errors_px(run(True, has_events, QUERIES)) for has_events in (True, False))
+    assert np.median(fused) < 0.5
+    assert np.median(fused) < np.median(frames_alone) / 2
+    assert np.median(frames_alone[-5]) < 3
+
+
+@pytest.mark.parametrize(("has_frames", "within_px"), [(True, 0.6), (False, 2.0)])
+def test_chooses_corners_itself(has_frames, within_px):
+    tracks = run(has_frames, True, None)
+    assert tracks.visible[-5].sum() > 50
+    assert np.median(errors_px(tracks)[tracks.visible]) < within_px
+
+
+def test_a_covered_point_is_not_claimed_visible():
+    tracks = run(True, True, QUERIES, cover=True)
+    covered = START[:, 0] + shift_px(np.float64(0.25))[0] < 115
+    tick = np.searchsorted(tracks.t_ns, 250_000_000)
+    assert covered.sum() >= 3
+    assert not tracks.visible[tick, covered].any()
+    assert tracks.visible[tick, START[:, 0] == 120].all()
