@@ -1,0 +1,78 @@
+"""The ticks that wait for the tracker, and what is shed when it cannot keep up."""
+
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, replace
+
+from mer_tracker_ros.rig import Rig
+from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick
+
+MAX_WAITING_TICKS = 300
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stretch of ticks with one rig and one clock."""
+
+    number: int
+    rig: Rig
+    epoch: int  # changes when time jumps, so that nothing from before still holds
+
+
+@dataclass(frozen=True)
+class Handover:
+    run: Run | None  # None if the taker has it already
+    tick: Tick
+    last_input_ns: int  # on the host's clock: when the message that completed the tick was received
+
+
+class Backlog:
+    """One thread puts and another takes."""
+
+    def __init__(self, max_wait_s: float) -> None:
+        self.shed_ticks = self.thinned_ticks = 0
+        self._max_wait_s = max_wait_s
+        self._waiting: deque[tuple[float, Handover]] = deque()
+        self._changed = threading.Condition()
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def put(self, run: Run, tick: Tick, last_input_ns: int) -> None:
+        now_s = time.monotonic()
+        with self._changed:
+            if self._waiting and (now_s - self._waiting[0][0] > self._max_wait_s or len(self) >= MAX_WAITING_TICKS):
+                self.shed_ticks += len(self._waiting)
+                tick = _with_newest_images([old.tick for _, old in self._waiting if old.run is run], tick)
+                self._waiting.clear()
+            self._waiting.append((now_s, Handover(run, tick, last_input_ns)))
+            self._changed.notify()
+
+    def take(self, known_run: int | None, timeout_s: float) -> Handover | None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._waiting, timeout_s):
+                return None
+            put_s, handover = self._waiting.popleft()
+        tick, run = handover.tick, handover.run
+        events = [step for step in tick.steps if isinstance(step, EventStep)]
+        if time.monotonic() - put_s > self._max_wait_s / 2 and len(events) > 1:
+            # Event steps measure rates, so fewer of them cost accuracy but not the track.
+            self.thinned_ticks += 1
+            kept = max(reversed(events), key=lambda step: len(step.views))
+            tick = replace(tick, steps=tuple(s for s in tick.steps if s is kept or not isinstance(s, EventStep)))
+        return Handover(None if run and run.number == known_run else run, tick, handover.last_input_ns)
+
+
+def _with_newest_images(shed: list[Tick], tick: Tick) -> Tick:
+    """Each camera's newest frame and depth are what lets the tracker find its parts again."""
+    steps: list[EventStep | FrameStep | DepthView] = [step for step in tick.steps if isinstance(step, EventStep)]
+    framed: set[int] = set()
+    depths: dict[int, DepthView] = {}
+    for step in reversed([step for one in (*shed, tick) for step in one.steps]):
+        if isinstance(step, DepthView):
+            depths.setdefault(step.camera, step)
+        elif isinstance(step, FrameStep) and (views := tuple(v for v in step.views if v.camera not in framed)):
+            framed.update(view.camera for view in views)
+            steps.append(replace(step, views=views))
+    return replace(tick, steps=tuple(sorted([*depths.values(), *steps], key=lambda step: step.t_ns)))

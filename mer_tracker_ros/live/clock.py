@@ -1,0 +1,72 @@
+"""Live time, taken from the messages' own stamps.
+
+So a bag plays alike at any speed and without /clock, and a stalled host makes ticks late instead of empty.
+"""
+
+from dataclasses import dataclass
+
+from mer_tracker_ros.messages import NS_PER_S
+
+_TOLERANCE_NS = NS_PER_S // 4  # a stamp further than this from the others is on another clock
+_LIVE_NS = NS_PER_S  # a topic that was heard this recently has a say in what time it is
+_SAME_CLOCK_NS = NS_PER_S  # a shorter delay from stamp to receipt is real; a longer one is a bag's age
+_MAX_EVENT_LAG_NS, _MAX_FRAME_LAG_NS = 2_000_000, 100_000_000
+_EVENTS_STOPPED_NS = 20_000_000
+_USUAL_FRAME_PERIOD_NS, _MAX_FRAME_PERIOD_NS = NS_PER_S // 30, NS_PER_S // 5
+
+
+@dataclass
+class _Topic:
+    stamp_ns: int
+    received_ns: int
+    disagreements: int  # in a row
+
+
+class StampClock:
+    """`received_ns` and `wall_ns` are on the host's clock; every other time is on the stamps'."""
+
+    def __init__(self) -> None:
+        self.now_ns = 0
+        self._topics: dict[str, _Topic] = {}
+        self._newest: tuple[int, int] | None = None  # the newest stamp, and when it was received
+        self._events_ns: int | None = None
+        self._coast: tuple[int, int, int] | None = None  # without events: from this time and wall time, for this long
+
+    def arrival_ns(self, topic: str, stamp_ns: int, received_ns: int, is_events: bool) -> int | None:
+        """When the message counts as having arrived, or None if its stamp does not agree with the others."""
+        newest_ns, newest_received_ns = self._newest or (stamp_ns, received_ns)
+        before = self._topics.get(topic, _Topic(stamp_ns - _USUAL_FRAME_PERIOD_NS, received_ns, 0))
+        agrees = -_TOLERANCE_NS < stamp_ns - newest_ns < _TOLERANCE_NS + max(received_ns - newest_received_ns, 0)
+        self._topics[topic] = _Topic(stamp_ns, received_ns, 0 if agrees else before.disagreements + 1)
+        if not agrees:
+            return None
+        if stamp_ns >= newest_ns:
+            self._newest = stamp_ns, received_ns
+        delay_ns = received_ns - stamp_ns if 0 <= received_ns - stamp_ns < _SAME_CLOCK_NS else 0
+        if is_events:
+            self._events_ns, self._coast = stamp_ns, None
+            arrival_ns = stamp_ns + min(delay_ns, _MAX_EVENT_LAG_NS)
+        elif self._events_ns is not None and stamp_ns < self._events_ns + _EVENTS_STOPPED_NS:
+            arrival_ns = stamp_ns
+        else:
+            arrival_ns = stamp_ns + min(delay_ns, _MAX_FRAME_LAG_NS)
+            self._coast = arrival_ns, received_ns, min(stamp_ns - before.stamp_ns, _MAX_FRAME_PERIOD_NS)
+        self.now_ns = max(self.now_ns, arrival_ns)
+        # A packet's own arrival bounds its sensor's clock, which a faster camera's must not blur.
+        return arrival_ns if is_events else self.now_ns
+
+    def coast(self, wall_ns: int) -> None:
+        """With no events to mark the time between frames, it runs on by the wall for one frame period."""
+        if self._coast:
+            arrival_ns, received_ns, period_ns = self._coast
+            self.now_ns = max(self.now_ns, arrival_ns + min(wall_ns - received_ns, period_ns))
+
+    def has_jumped(self, wall_ns: int) -> bool:
+        """Whether most topics have gone over to another time, as when a bag loops."""
+        live = [topic for topic in self._topics.values() if wall_ns - topic.received_ns < _LIVE_NS]
+        return 2 * sum(topic.disagreements >= 2 for topic in live) > len(live)
+
+    def astray_s(self, topic: str) -> float | None:
+        """How far ahead of the others a topic is, if it keeps disagreeing with them."""
+        heard = self._topics.get(topic)
+        return (heard.stamp_ns - self.now_ns) / NS_PER_S if heard and heard.disagreements >= 5 else None

@@ -1,0 +1,91 @@
+"""A simulated rig goes in over DDS, and PointTrack3D comes out."""
+
+import re
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from ros_harness import FIVE_NODES
+
+from mer_tracker_ros.evaluation.metrics import score_3d
+from mer_tracker_ros.evaluation.truth import Truth
+from mer_tracker_ros.io.track_files import read_tracks
+
+
+@pytest.fixture(scope="module")
+def offline_aj(tiny_rig, tmp_path_factory, kernels):
+    """From the command that colcon installed."""
+    out = tmp_path_factory.mktemp("offline") / "tracks.mcap"
+    subprocess.run(
+        ["mer-tracker", "track", tiny_rig / "bag", "--queries", tiny_rig / "queries.csv", "--out", out], check=True
+    )
+    return score_3d(Truth.read(tiny_rig / "truth.npz"), read_tracks(out))["AJ"]
+
+
+@pytest.mark.parametrize("executables", [("tracker",), FIVE_NODES], ids=["one process", "five processes"])
+def test_the_nodes_track_as_well_as_the_command(graph, tiny_rig, rig_file, offline_aj, executables):
+    settings = {"rig": rig_file, "queries": tiny_rig / "queries.csv", "max_backlog_ms": 5000}
+    for executable in executables:
+        graph.start(executable, **settings)
+    out, truth = graph.folder / "tracks.mcap", tiny_rig / "truth.npz"
+    replay = graph.start("replay", bag=tiny_rig / "bag", speed=0.2, out=out, truth=truth, **settings)
+    assert replay.wait() == 0
+    tracks = read_tracks(out)
+    aj = score_3d(Truth.read(truth), tracks)["AJ"]
+    print(f"AJ {aj:.1f} live, {offline_aj:.1f} offline")
+    assert offline_aj > 20 and abs(aj - offline_aj) < 2
+    assert re.search(f"scores: AJ {aj:.1f}", replay.log)
+    assert tracks.header.frame == "world" and np.ptp(np.diff(tracks.t_ns)) <= 1
+
+
+def test_each_pass_of_a_looping_bag_is_tracked_with_new_ids(graph, tiny_rig, rig_file):
+    ticks = graph.collect_tracks()
+    tracker = graph.start("tracker", rig=rig_file, queries=tiny_rig / "queries.csv", max_backlog_ms=5000)
+    graph.start("replay", bag=tiny_rig / "bag", speed=0.3, loop=True)
+    jumps = lambda: np.flatnonzero(np.diff([tick.t_ns for tick in ticks]) < 0) + 1  # noqa: E731
+    graph.until(lambda: len(jumps()) >= 3)
+    first, second, third = (ticks[at - 1] for at in jumps()[:3])
+    assert len(second.ids) > 50 and second.ids.max() < third.ids.min() and first.ids.max() < second.ids.min()
+    assert second.t_ns == third.t_ns and len(second.ids) == len(third.ids)
+    assert np.median(np.linalg.norm(second.position - third.position, axis=1)) < 0.02
+    assert "the stamps have jumped" in tracker.log
+
+
+def test_overload_is_shed_and_reported_and_leaves_no_backlog(graph, tiny_rig, rig_file):
+    """The tracker's process gets a tenth of the time."""
+    tracker = graph.start("tracker", rig=rig_file, queries=tiny_rig / "queries.csv")
+    graph.start("replay", bag=tiny_rig / "bag", loop=True)
+    graph.until(lambda: len(graph.statuses["synchronizer: /event0/events"]) > 1)
+    before_mb = tracker.memory_mb
+    for _ in range(12):
+        tracker.popen.send_signal(signal.SIGSTOP)
+        time.sleep(0.45)
+        tracker.popen.send_signal(signal.SIGCONT)
+        time.sleep(0.05)
+    graph.until(lambda: "overloaded: shedding work" in tracker.log)
+    assert any(int(status["shed messages"]) for status in graph.statuses["synchronizer: /event0/events"])
+    assert max(int(status["waiting ticks"]) for status in graph.statuses["synchronizer: load"]) < 100
+    assert tracker.memory_mb < before_mb + 150
+    graph.statuses.clear()
+    graph.until(lambda: float(graph.status("fusion_3d: tracks").get("latency from last input, median (ms)", 1e9)) < 250)
+
+
+def test_the_simulated_driver_feeds_the_tracker_with_current_stamps(graph, rig_file):
+    ticks = graph.collect_tracks()
+    graph.start("sim_driver", rig=rig_file, sim_width=240, sim_height=180, sim_duration_s=0.3)
+    graph.start("tracker", rig=rig_file, max_points=32)
+    graph.until(lambda: len({tick.ids.min() for tick in list(ticks) if len(tick.ids)}) > 1)
+    assert abs(ticks[-1].t_ns - time.time_ns()) < 10e9
+    status = graph.until(lambda: graph.statuses["synchronizer: /event0/events"])[-1]
+    assert {"rate (Hz)", "lost packets", "clock offset (s)", "clock drift (ppm)"} <= set(status)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [({"max_point": 3}, "did you mean max_points?"), ({"rate": -1}, "parameter rate"), ({"rig": "no.yaml"}, "no.yaml")],
+)
+def test_a_bad_parameter_is_named(graph, parameters, cause):
+    tracker = graph.start("tracker", **parameters)
+    assert tracker.wait() == 1 and cause in tracker.log
