@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -25,7 +26,7 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.invalid import describe_invalid
 from mer_tracker_ros.io.poses import pose_from_matrix, pose_from_quaternion
-from mer_tracker_ros.rig import MAX_CAMERAS
+from mer_tracker_ros.rig import MAX_CAMERAS, Rig
 
 RIG_FILE_SUFFIXES = (".yaml", ".yml")
 BAG_KEYS = ("frames_topic", "events_topic", "depth_topic", "camera_info_topic", "rectified")
@@ -192,6 +193,21 @@ class _TextLoader(yaml.BaseLoader):
                 problem = f"write {joined} with a decimal point, or with a space after the comma"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=before.start_mark)
         return super().construct_sequence(node, deep)
+
+
+def write_rig_file(path: Path, rig: Rig) -> None:
+    """Each camera's lens, and its pose if that is fixed."""
+    cameras: dict[str, dict[str, Any]] = {camera.name: {} for camera in rig.cameras}
+    for camera, entry in zip(rig.cameras, cameras.values(), strict=True):
+        if camera.lens:
+            entry["lens"] = asdict(camera.lens) | {"distortion": list(camera.lens.distortion)}
+        if (pose := camera.world_from_camera) is not None:
+            entry["pose"] = {
+                "parent": rig.frame,
+                "translation": pose[:3, 3].tolist(),
+                "rotation": pose[:3, :3].tolist(),
+            }
+    path.write_text(yaml.safe_dump({"version": 1, "cameras": cameras}, default_flow_style=None), encoding="utf-8")
 
 
 def read_rig_file(path: str | Path) -> RigFile:

@@ -12,6 +12,7 @@ _LIVE_NS = NS_PER_S  # a topic that was heard this recently has a say in what ti
 _SAME_CLOCK_NS = NS_PER_S  # a shorter delay from stamp to receipt is real; a longer one is a bag's age
 _MAX_EVENT_LAG_NS, _MAX_FRAME_LAG_NS = 2_000_000, 100_000_000
 _EVENTS_STOPPED_NS = 20_000_000
+_FADE = 0.99  # per packet
 _USUAL_FRAME_PERIOD_NS, _MAX_FRAME_PERIOD_NS = NS_PER_S // 30, NS_PER_S // 5
 
 
@@ -20,6 +21,7 @@ class _Topic:
     stamp_ns: int
     received_ns: int
     disagreements: int  # in a row
+    agreed_ns: int  # when it last agreed, or was first received
 
 
 class StampClock:
@@ -29,25 +31,32 @@ class StampClock:
         self.now_ns = 0
         self._topics: dict[str, _Topic] = {}
         self._newest: tuple[int, int] | None = None  # the newest stamp, and when it was received
-        self._events_ns: int | None = None
+        self._packet: tuple[int, int, int] | None = None  # the latest: its stamp, its receipt and its topic's period
+        self._stamps_passed_ns = self._wall_passed_ns = 1.0  # fading sums: their ratio is a bag's speed
         self._coast: tuple[int, int, int] | None = None  # without events: from this time and wall time, for this long
 
     def arrival_ns(self, topic: str, stamp_ns: int, received_ns: int, is_events: bool) -> int | None:
         """When the message counts as having arrived, or None if its stamp does not agree with the others."""
         newest_ns, newest_received_ns = self._newest or (stamp_ns, received_ns)
-        before = self._topics.get(topic, _Topic(stamp_ns - _USUAL_FRAME_PERIOD_NS, received_ns, 0))
+        before = self._topics.get(topic, _Topic(stamp_ns - _USUAL_FRAME_PERIOD_NS, received_ns, 0, received_ns))
         agrees = -_TOLERANCE_NS < stamp_ns - newest_ns < _TOLERANCE_NS + max(received_ns - newest_received_ns, 0)
-        self._topics[topic] = _Topic(stamp_ns, received_ns, 0 if agrees else before.disagreements + 1)
         if not agrees:
+            self._topics[topic] = _Topic(stamp_ns, received_ns, before.disagreements + 1, before.agreed_ns)
             return None
+        self._topics[topic] = _Topic(stamp_ns, received_ns, 0, received_ns)
         if stamp_ns >= newest_ns:
             self._newest = stamp_ns, received_ns
         delay_ns = received_ns - stamp_ns if 0 <= received_ns - stamp_ns < _SAME_CLOCK_NS else 0
         if is_events:
-            self._events_ns, self._coast = stamp_ns, None
+            if self._packet:
+                self._stamps_passed_ns = _FADE * self._stamps_passed_ns + stamp_ns - self._packet[0]
+                self._wall_passed_ns = _FADE * self._wall_passed_ns + received_ns - self._packet[1]
+            self._packet, self._coast = (stamp_ns, received_ns, stamp_ns - before.stamp_ns), None
             arrival_ns = stamp_ns + min(delay_ns, _MAX_EVENT_LAG_NS)
-        elif self._events_ns is not None and stamp_ns < self._events_ns + _EVENTS_STOPPED_NS:
-            arrival_ns = stamp_ns
+        elif self._packet and stamp_ns < self._packet[0] + _EVENTS_STOPPED_NS:
+            packet_ns, packet_received_ns, period_ns = self._packet
+            since_ns = (received_ns - packet_received_ns) * self._stamps_passed_ns / max(self._wall_passed_ns, 1)
+            arrival_ns = max(stamp_ns, packet_ns + round(min(since_ns, period_ns, _EVENTS_STOPPED_NS)))
         else:
             arrival_ns = stamp_ns + min(delay_ns, _MAX_FRAME_LAG_NS)
             self._coast = arrival_ns, received_ns, min(stamp_ns - before.stamp_ns, _MAX_FRAME_PERIOD_NS)
@@ -69,4 +78,6 @@ class StampClock:
     def astray_s(self, topic: str) -> float | None:
         """How far ahead of the others a topic is, if it keeps disagreeing with them."""
         heard = self._topics.get(topic)
-        return (heard.stamp_ns - self.now_ns) / NS_PER_S if heard and heard.disagreements >= 5 else None
+        if heard is None or heard.received_ns - heard.agreed_ns < _LIVE_NS:
+            return None
+        return (heard.stamp_ns - self.now_ns) / NS_PER_S

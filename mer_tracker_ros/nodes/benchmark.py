@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,12 @@ from ament_index_python import get_package_prefix
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io.recording import open_recording
+from mer_tracker_ros.io.rig_file import write_rig_file
 from mer_tracker_ros.io.ros_messages import stamp_ns
 from mer_tracker_ros.io.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
 from mer_tracker_ros.io.track_message import deserialize
-from mer_tracker_ros.live.settings import BenchmarkSettings
+from mer_tracker_ros.live.settings import BenchmarkSettings, InputSettings
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.msg import PointTrack3D
 from mer_tracker_ros.nodes.player import Player, Timed, bag_records, bag_types, serialized
@@ -38,7 +41,11 @@ def benchmark() -> None:
 
     node.create_subscription(PointTrack3D, "tracks", with_info(on_tracks), 1000, raw=True)
     executable = Path(get_package_prefix("mer_tracker_ros"), "lib", "mer_tracker_ros", "tracker")
-    tracker = subprocess.Popen([executable, *sys.argv[1:]])  # with the same parameters
+    folder = tempfile.TemporaryDirectory()
+    rig_file = Path(folder.name, "rig.yaml")  # so that no tf2_ros is needed
+    write_rig_file(rig_file, open_recording(settings.bag, rig_file=declare(node, InputSettings).rig or None).rig)
+    own_rig = [] if node.get_parameter("rig").value else ["--ros-args", "-p", f"rig:={rig_file}"]
+    tracker = subprocess.Popen([executable, *sys.argv[1:], *own_rig])  # with the same parameters
     rows, expected, busy_s = [], 0, np.zeros(4)
     try:
         with spinning(node):
@@ -64,6 +71,7 @@ def benchmark() -> None:
     finally:
         tracker.terminate()
         tracker.wait()
+        folder.cleanup()
     if not rows:
         raise InputError("no tracks came back; the tracker's log says why")
     _print(np.array(rows) / 1e6, config.rate * min(len(rows) / expected, 1), busy_s)

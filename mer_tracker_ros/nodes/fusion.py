@@ -47,7 +47,7 @@ class FusionNode:
         self._consumers, self._diagnostics = Consumers(node, self._session, self._lookup), Diagnostics(node)
         self._tracks = node.create_publisher(PointTrack3D, "tracks", _TRACKS_QUEUE)
         self._latencies_ns: list[tuple[int, int]] = []  # of each tick: from its last input, and from its own time
-        self._reported_s, self._loaded = time.monotonic(), {3}
+        self._reported_s = time.monotonic()
         self._feed: Any = None
         self._serve(AddPoints, "add_points", self._add_points)
         self._serve(RemovePoints, "remove_points", lambda request, _: self._session.remove(request.ids))
@@ -74,9 +74,6 @@ class FusionNode:
                 self._session.reset()
 
     def _process(self, handover: Handover) -> None:
-        if handover.run and handover.run.rig.dimensions not in self._loaded:
-            load_kernels(handover.run.rig.dimensions)
-            self._loaded.add(handover.run.rig.dimensions)
         tracks = self._session.process(handover)
         self._tracks.publish(track_message.serialize(tracks, self._session.frame))
         now_ns = time.time_ns()
@@ -139,7 +136,7 @@ class FusionNode:
 def tracker() -> None:
     """All five stages in one process: the synchronizer on one thread, and the rest on another."""
     source, fusion = SynchronizerNode(), FusionNode(Stages)
-    load_kernels(3)
+    load_kernels()
     sys.setswitchinterval(0.001)  # the default lets one thread hold the other up for most of a tick
     with spinning(source.node):
         fusion.run(source.listen)
@@ -154,7 +151,7 @@ def fusion_3d() -> None:
         return Stages(**fields)
 
     fusion = FusionNode(stand_ins)
-    load_kernels(3)
+    load_kernels()
     with spinning(caller):
         waits = 0
         while (absent := [name for name, link in links.items() if not link.is_connected]) and not stopping.is_set():

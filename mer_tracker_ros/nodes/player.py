@@ -40,6 +40,13 @@ def bag_records(path: Path) -> Iterator[Timed]:
         yield from bag.records([topic for topic, kind in bag.types.items() if kind in _PLAYED_TYPES])
 
 
+def bag_calibration(path: Path) -> list[Timed]:
+    """The first CameraInfo and TF of each topic, all at one time: sent ahead, they let tracking start with the bag."""
+    with closing(BagFiles(bag_parts(path))) as bag:
+        firsts = bag.first_records([topic for topic, kind in bag.types.items() if kind in (CAMERA_INFO, TF_MESSAGE)])
+    return [(topic, 0, message) for topic, _, message in firsts.values()]
+
+
 def shifted(message: Any, shift_ns: int) -> Any:
     """As if it had been measured that much later."""
     if message.__msgtype__ == TF_MESSAGE:

@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -123,17 +124,20 @@ def spinning(node: Node) -> Iterator[None]:
             raise InputError(f"stopped, as a callback failed: {errors[0]!r}")
 
 
-def load_kernels(dimensions: int) -> None:
-    """Before subscribing, so that the first ticks are not late."""
+def load_kernels() -> None:
+    """Before subscribing, so that no tick waits for them. The rig is not known yet, so this is for any."""
+    import cv2
     import numpy as np
 
     from mer_tracker_ros.geometry.lens import Lens
     from mer_tracker_ros.rig import Camera, Rig
     from mer_tracker_ros.tracker import Tracker
 
-    _log.info("loading the %dD tracker (the first start compiles it, for a minute or two)", dimensions)
-    cameras = (Camera(str(n), 64, 64, Lens(64, 64, 32, 32), np.eye(4), "", True, True) for n in range(dimensions - 1))
-    Tracker(Rig(tuple(cameras)), queries=[]).warm_up()
+    _log.info("loading the tracker (the first start compiles it, for about a minute)")
+    cv2.setNumThreads(1)  # waking its pool takes longer than these small images do
+    camera = Camera("a", 64, 64, Lens(64, 64, 32, 32), np.eye(4), has_frames=True, has_events=True)
+    for cameras in ((camera,), (camera, replace(camera, name="b", has_depth=True))):
+        Tracker(Rig(cameras), queries=[]).warm_up()
     gc.collect()
     gc.freeze()  # or each full collection would walk all of Numba, for longer than several ticks
 

@@ -19,7 +19,7 @@ from mer_tracker_ros.io.track_message import deserialize
 from mer_tracker_ros.live.settings import InputSettings, PointSettings, ReplaySettings
 from mer_tracker_ros.messages import Tracks
 from mer_tracker_ros.msg import PointTrack3D
-from mer_tracker_ros.nodes.player import Player, bag_records, bag_types, serialized
+from mer_tracker_ros.nodes.player import Player, bag_calibration, bag_records, bag_types, serialized
 from mer_tracker_ros.nodes.process import declare, new_node, spinning, stopping
 
 _log = logging.getLogger(__name__)
@@ -47,6 +47,7 @@ def replay() -> None:
     def play() -> None:
         player.wait_for_tracker()
         _log.info("playing %s", bag)
+        player.play(serialized(bag_calibration(bag)))
         while True:
             player.play(serialized(bag_records(bag)), settings.speed)
             if not settings.loop:

@@ -12,7 +12,7 @@ STAGE_NODES = {"event_patch_tracker": "events", "image_relocalizer": "relocalize
 
 def _run(name: str) -> None:
     node = new_node(name)
-    load_kernels(3)
+    load_kernels()
     serve(node, name, lambda: getattr(Stages(), STAGE_NODES[name]))
 
 

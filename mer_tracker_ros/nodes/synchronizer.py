@@ -83,5 +83,5 @@ class SynchronizerNode:
 
 def synchronizer() -> None:
     source = SynchronizerNode()
-    load_kernels(3)
+    load_kernels()
     serve(source.node, "synchronizer", source.listen)

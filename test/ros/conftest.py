@@ -11,7 +11,7 @@ def kernels():
     """Compiled once here, so that the nodes only load them."""
     from mer_tracker_ros.nodes.process import load_kernels
 
-    load_kernels(3)
+    load_kernels()
 
 
 @pytest.fixture
@@ -25,16 +25,10 @@ def graph(tmp_path, kernels):
 
 @pytest.fixture(scope="session")
 def rig_file(tiny_rig, tmp_path_factory):
-    """The poses of `tiny_rig`'s cameras, for where there is no tf2_ros."""
-    import yaml
-
+    """The calibration of `tiny_rig`'s cameras, for where there is no tf2_ros."""
     from mer_tracker_ros.io.recording import open_recording
+    from mer_tracker_ros.io.rig_file import write_rig_file
 
-    poses = {camera.name: camera.world_from_camera for camera in open_recording(tiny_rig / "bag").rig.cameras}
-    cameras = {
-        name: {"pose": {"translation": pose[:3, 3].tolist(), "rotation": pose[:3, :3].tolist()}}
-        for name, pose in poses.items()
-    }
     path = tmp_path_factory.mktemp("rig") / "rig.yaml"
-    path.write_text(yaml.safe_dump({"version": 1, "cameras": cameras}))
+    write_rig_file(path, open_recording(tiny_rig / "bag").rig)
     return path

@@ -4,8 +4,8 @@ import os
 import re
 
 import pytest
-import ros_harness  # noqa: F401
 import yaml
+from ros_harness import LATENCY_MS
 
 # Not `launch`: from the repository's root that name finds the folder.
 pytest.importorskip("launch_ros", reason="this ROS has no launch_ros")
@@ -26,8 +26,11 @@ def test_replay_records_and_scores_a_bag_with_tf(graph, tiny_scene, separate, sc
 
     folder = tiny_scene(**scene)
     files = {"bag": folder / "bag", "queries": folder / "queries.csv", "truth": folder / "truth.npz"}
-    offline_aj = score_3d(Truth.read(files["truth"]), track(files["bag"], queries=files["queries"]))["AJ"]
-    process = launch(graph, "replay.launch.py", **files, speed=0.2, separate=separate)
+    offline_aj = score_3d(
+        Truth.read(files["truth"]), track(files["bag"], queries=files["queries"], latency_ms=LATENCY_MS)
+    )["AJ"]
+    (graph.folder / "params.yaml").write_text(yaml.safe_dump({"/**": {"ros__parameters": {"latency_ms": LATENCY_MS}}}))
+    process = launch(graph, "replay.launch.py", **files, speed=0.2, separate=separate, params_file="params.yaml")
     assert process.wait() == 0 and "process has died" not in process.log
     assert (graph.folder / "tracks.mcap").exists()
     assert float(re.search(r"scores: AJ ([\d.]+)", process.log)[1]) == pytest.approx(offline_aj, abs=2)

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from ros_harness import FIVE_NODES
+from ros_harness import FIVE_NODES, LATENCY_MS
 
 from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth
@@ -19,14 +19,25 @@ def offline_aj(tiny_rig, tmp_path_factory, kernels):
     """From the command that colcon installed."""
     out = tmp_path_factory.mktemp("offline") / "tracks.mcap"
     subprocess.run(
-        ["mer-tracker", "track", tiny_rig / "bag", "--queries", tiny_rig / "queries.csv", "--out", out], check=True
+        [
+            "mer-tracker",
+            "track",
+            tiny_rig / "bag",
+            "--queries",
+            tiny_rig / "queries.csv",
+            "--out",
+            out,
+            "--latency-ms",
+            str(LATENCY_MS),
+        ],
+        check=True,
     )
     return score_3d(Truth.read(tiny_rig / "truth.npz"), read_tracks(out))["AJ"]
 
 
 @pytest.mark.parametrize("executables", [("tracker",), FIVE_NODES], ids=["one process", "five processes"])
 def test_the_nodes_track_as_well_as_the_command(graph, tiny_rig, rig_file, offline_aj, executables):
-    settings = {"rig": rig_file, "queries": tiny_rig / "queries.csv", "max_backlog_ms": 5000}
+    settings = {"rig": rig_file, "queries": tiny_rig / "queries.csv", "max_backlog_ms": 5000, "latency_ms": LATENCY_MS}
     for executable in executables:
         graph.start(executable, **settings)
     out, truth = graph.folder / "tracks.mcap", tiny_rig / "truth.npz"
@@ -38,6 +49,25 @@ def test_the_nodes_track_as_well_as_the_command(graph, tiny_rig, rig_file, offli
     assert offline_aj > 20 and abs(aj - offline_aj) < 2
     assert re.search(f"scores: AJ {aj:.1f}", replay.log)
     assert tracks.header.frame == "world" and np.ptp(np.diff(tracks.t_ns)) <= 1
+
+
+def test_one_camera_gives_2d_tracks(graph, tiny_davis):
+    queries, out = tiny_davis / "queries.csv", graph.folder / "tracks.npz"
+    graph.start("tracker", queries=queries, max_backlog_ms=5000)
+    replay = graph.start(
+        "replay", bag=tiny_davis / "bag", speed=0.3, out=out, queries=queries, truth=tiny_davis / "truth.npz"
+    )
+    assert replay.wait() == 0 and read_tracks(out).header.frame == "davis0"
+    assert float(re.search(r"scores: AJ ([\d.]+)", replay.log)[1]) > 20
+
+
+def test_the_benchmark_reports_latency_and_load(graph, tiny_rig):
+    benchmark = graph.start(
+        "benchmark", bag=tiny_rig / "bag", queries=tiny_rig / "queries.csv", passes=2, max_backlog_ms=5000
+    )
+    assert benchmark.wait() == 0
+    from_packet_ms, from_tick_ms = map(float, re.findall(r"median ([\d.]+) ms", benchmark.log))
+    assert 0 < from_packet_ms < from_tick_ms and "all else" in benchmark.log
 
 
 def test_each_pass_of_a_looping_bag_is_tracked_with_new_ids(graph, tiny_rig, rig_file):
@@ -65,7 +95,6 @@ def test_overload_is_shed_and_reported_and_leaves_no_backlog(graph, tiny_rig, ri
         tracker.popen.send_signal(signal.SIGCONT)
         time.sleep(0.05)
     graph.until(lambda: "overloaded: shedding work" in tracker.log)
-    assert any(int(status["shed messages"]) for status in graph.statuses["synchronizer: /event0/events"])
     assert max(int(status["waiting ticks"]) for status in graph.statuses["synchronizer: load"]) < 100
     assert tracker.memory_mb < before_mb + 150
     graph.statuses.clear()

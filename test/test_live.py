@@ -1,0 +1,270 @@
+"""What the nodes do with running cameras, without ROS. test/ros has the same over DDS."""
+
+import dataclasses
+import queue
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mer_tracker_ros import Config, InputError, Lens, Tracker, Tracks, TrackState, open_recording
+from mer_tracker_ros.io import ros_messages
+from mer_tracker_ros.io.bag_files import BagFiles, bag_parts
+from mer_tracker_ros.io.queries import read_queries
+from mer_tracker_ros.live import settings
+from mer_tracker_ros.live.backlog import MAX_WAITING_TICKS, Backlog, Run
+from mer_tracker_ros.live.clock import StampClock
+from mer_tracker_ros.live.consumers import StillFeatures, target_of
+from mer_tracker_ros.live.feed import Feed
+from mer_tracker_ros.live.remote import RemoteError, Server, StandIn
+from mer_tracker_ros.live.session import Session
+from mer_tracker_ros.live.wire import Decoder, Encoder
+from mer_tracker_ros.messages import PartMotion
+from mer_tracker_ros.sync.measurements import EventStep, FrameStep, FrameView, Tick, Viewpoint
+from mer_tracker_ros.tracking.pipeline import Stages
+
+MS, S = 10**6, 10**9
+VIEWPOINT = Viewpoint(np.zeros(14), np.eye(4), np.zeros((4, 4)), 640, 480)
+
+
+class Loopback:
+    name = "stage"
+
+    def __init__(self, make_object):
+        self.server, self._replies = Server(make_object), queue.SimpleQueue()
+
+    def send(self, data):
+        self._replies.put(memoryview(self.server.answer(data)))
+
+    def receive(self, timeout_s):
+        return self._replies.get_nowait()
+
+
+def some_tracks(position, velocity=0.0, t_ns=S):
+    count, dimensions = np.shape(position)
+    velocity, states = np.broadcast_to(velocity, (count, dimensions)), np.full(count, TrackState.TRACKED)
+    cov = np.zeros((count, dimensions, dimensions))
+    return Tracks(
+        t_ns, np.arange(count), np.array(position), velocity, cov, np.ones(count, bool), states, np.ones(count)
+    )
+
+
+class Rehearsal:
+    """Plays a bag's records to a feed and a session, on a made-up wall clock."""
+
+    def __init__(self, folder, **inputs):
+        with closing(BagFiles(bag_parts(folder / "bag"))) as bag:
+            self.types, self.records = bag.types, list(bag.records(bag.types))
+        self.feed = Feed(settings.InputSettings(max_backlog_ms=5000, **inputs), Config())
+        self.session = Session(Config(), settings.PointSettings(queries=str(folder / "queries.csv")))
+        self.wall_ns = time.time_ns()
+        self.feed.advertise(self.types, self.wall_ns)
+        self.wall_ns += S
+
+    def play(self, keep=lambda topic, at_s: True, slowness=1):
+        ticks, start_ns, first_ns = [], self.wall_ns, self.records[0].record_ns
+        for topic, record_ns, message in self.records:
+            self.wall_ns = start_ns + (record_ns - first_ns) * slowness
+            if not keep(topic, (record_ns - first_ns) / S):
+                continue
+            if topic.startswith("/tf"):
+                for edge in ros_messages.transforms(message.transforms, topic == "/tf_static"):
+                    self.feed.hear_transform(edge)
+            else:
+                self.feed.hear(topic, message, self.wall_ns, self.wall_ns)
+            self.feed.coast(self.wall_ns)
+            while handover := self.feed.take(self.session.run and self.session.run.number, 0):
+                ticks.append(self.session.process(handover))
+        return ticks
+
+    def wait(self, seconds):
+        self.wall_ns += seconds * S
+        self.feed.advertise(self.types, self.wall_ns)
+        return "; ".join(status.trouble for status in self.feed.report(self.wall_ns))
+
+
+def offline(folder, **options):
+    recording = open_recording(folder / "bag")
+    return list(
+        Tracker(recording.rig, queries=read_queries(folder / "queries.csv"), **options).run(recording.messages())
+    )
+
+
+def test_values_cross_the_wire_unchanged_and_fit_for_kernels():
+    value = {1: (None, 2**62, -0.5, "é", [True], {3}), "tick": Tick(5, (), (VIEWPOINT, None)), "state": TrackState.LOST}
+    arrays = [np.float32(1.5), np.zeros((0, 3)), np.arange(6, dtype=np.int16).reshape(2, 3).T, np.array([np.nan])]
+    decoded, decoded_arrays = Decoder().decode(Encoder().encode((value, arrays)))
+    assert repr(decoded) == repr(value) and repr(decoded_arrays) == repr(arrays)
+    assert all(one.flags.writeable and one.flags.c_contiguous and one.flags.aligned for one in decoded_arrays[1:])
+
+
+def test_a_large_array_is_sent_again_only_when_it_changes_and_is_forgotten_with_its_original():
+    encoder, decoder, image = Encoder(), Decoder(), np.zeros((480, 640), np.uint8)
+    first = decoder.decode(encoder.encode(image))
+    assert len(again := encoder.encode(image)) < 100 and decoder.decode(again) is first
+    image[7, 7] = 1
+    assert decoder.decode(encoder.encode(image))[7, 7] == 1 and not first.any()
+    for _ in range(20):
+        decoder.decode(encoder.encode(image.copy()))
+    assert len(decoder._known) <= 2
+
+
+def test_the_wire_builds_nothing_but_records_and_refuses_damage():
+    with pytest.raises(TypeError, match="cannot be sent"):
+        Encoder().encode(Path())
+    data = Encoder().encode(Tick(5, (), (VIEWPOINT,)))
+    with pytest.raises(InputError, match="not a record"):
+        Decoder().decode(data.replace(b'"Tick"', b'"np"  '))
+    rng = np.random.default_rng(0)
+    for _ in range(500):
+        damaged = bytearray(data[: rng.integers(1, len(data) + 200)])
+        damaged[rng.integers(len(damaged))] = rng.integers(256)
+        try:
+            assert isinstance(Decoder().decode(bytes(damaged)), Tick)
+        except InputError as error:
+            assert "cannot be read" in str(error)
+
+
+def test_stages_behind_stand_ins_give_the_same_tracks(tiny_rig):
+    names = [field.name for field in dataclasses.fields(Stages)]
+    stages = Stages(**{name: StandIn(Loopback(lambda name=name: getattr(Stages(), name))) for name in names})
+    for far, near in zip(offline(tiny_rig, stages=stages), offline(tiny_rig), strict=True):
+        np.testing.assert_array_equal(far.position, near.position)
+
+
+def test_a_stand_in_reports_a_failure_and_a_restart():
+    link = Loopback(list)
+    stand_in = StandIn(link)
+    stand_in.append(3)
+    assert stand_in.pop() == 3
+    with pytest.raises(RemoteError, match="IndexError"):
+        stand_in.pop()
+    link.server = Server(list)
+    with pytest.raises(RemoteError, match="restarted"):
+        stand_in.copy()
+    assert StandIn(link).copy() == []
+
+
+@pytest.mark.parametrize("slowness", [1, 10])
+def test_live_tracks_follow_the_offline_ones_at_any_speed(tiny_rig, slowness):
+    expected = {tracks.t_ns: tracks for tracks in offline(tiny_rig)}
+    ticks = [tracks for tracks in Rehearsal(tiny_rig).play(slowness=slowness) if len(tracks.ids)]
+    errors_m = np.concatenate([np.linalg.norm(one.position - expected[one.t_ns].position, axis=1) for one in ticks])
+    assert len(ticks) > 40 and np.median(errors_m) < 0.003
+
+
+def test_a_tick_leaves_early_only_with_all_that_its_deadline_would_bring(tiny_rig):
+    recording = open_recording(tiny_rig / "bag")
+    patient, eager = (Tracker(recording.rig).synchronizer for _ in range(2))
+    on_time, early, lead_ns = [], [], []
+    for message in recording.messages():
+        on_time += patient.push(message)
+        early += eager.push(message)
+        for tick in eager.ready():
+            early.append(tick)
+            lead_ns.append(tick.t_ns + 10 * MS - message.arrival_ns)
+    contents = [
+        [(tick.t_ns, [(step.t_ns, len(step.views)) for step in tick.steps]) for tick in ticks]
+        for ticks in (on_time, early)
+    ]
+    assert contents[0] == contents[1][: len(on_time)]
+    assert len(lead_ns) > len(on_time) / 2 and np.median(lead_ns) > 4 * MS
+
+
+def test_late_tf_is_named_and_then_used(tiny_rig):
+    rehearsal = Rehearsal(tiny_rig)
+    assert not rehearsal.play(lambda topic, _: topic != "/tf_static")
+    assert "not tracking yet: camera event1 has no pose" in rehearsal.wait(4)
+    assert len(rehearsal.play()[-1].ids) > 50 and rehearsal.session.frame == "world"
+
+
+def test_a_loop_starts_again_with_new_ids_and_a_dead_camera_is_named(tiny_rig):
+    rehearsal = Rehearsal(tiny_rig)
+    first = rehearsal.play()[-1]
+    for _ in range(6):
+        last = rehearsal.play(lambda topic, _: not topic.startswith("/event1"))[-1]
+    assert last.ids.min() > first.ids.max() and len(last.ids) > 50
+    assert rehearsal.wait(0).strip("; ") == "/event1/events is silent"
+
+
+def test_a_camera_that_is_silent_from_the_start_is_left_out_after_a_while(tiny_rig):
+    rehearsal = Rehearsal(tiny_rig)
+    assert not rehearsal.play(lambda topic, _: not topic.startswith("/rgb3"))
+    assert "/rgb3/image_raw/compressed is silent" in rehearsal.wait(3)
+    assert len(rehearsal.feed.finding.rig.cameras) == 5
+
+
+def test_a_second_camera_that_is_awaited_keeps_the_tracks_from_turning_2d(tiny_rig):
+    rehearsal = Rehearsal(tiny_rig, cameras="rgb0, rgb1")
+    rehearsal.play(lambda topic, _: not topic.startswith("/rgb1"))
+    assert "not tracking yet: camera rgb1 has sent nothing" in rehearsal.wait(4)
+
+
+def test_one_camera_on_another_clock_does_not_move_time():
+    clock = StampClock()
+    for n in range(40):
+        wall_ns = 100 * S + n * 33 * MS
+        arrivals = [
+            clock.arrival_ns(name, wall_ns - lag_ns, wall_ns, False) for name, lag_ns in (("a", MS), ("b", 50 * S))
+        ]
+        assert arrivals == [wall_ns, None] and not clock.has_jumped(wall_ns)
+    assert clock.astray_s("b") == pytest.approx(-50)
+    clock.coast(wall_ns + S)
+    assert clock.now_ns == wall_ns + 33 * MS
+
+
+def test_messages_that_have_waited_too_long_are_dropped_undecoded(tiny_rig):
+    rehearsal = Rehearsal(tiny_rig)
+    rehearsal.play()
+    topic, _, packet = next(record for record in reversed(rehearsal.records) if record.topic == "/event0/events")
+    rehearsal.feed.hear(topic, packet, rehearsal.wall_ns, rehearsal.wall_ns + 6 * S)
+    statuses = {status.name: status for status in rehearsal.feed.report(rehearsal.wall_ns)}
+    assert statuses[topic].figures["shed messages"] == 1 and "overloaded" in statuses["load"].trouble
+
+
+def test_a_backlog_stays_bounded_and_keeps_each_cameras_newest_frame():
+    backlog, run = Backlog(max_wait_s=1000), Run(1, None, 1)
+    for n in range(MAX_WAITING_TICKS + 1):
+        frames = [FrameStep(n, (FrameView(n % 2, n, VIEWPOINT, (), 0.03),))] if n < 20 else []
+        backlog.put(run, Tick(n, (EventStep(n, ()), *frames), ()), 0)
+    steps = backlog.take(None, 0).tick.steps
+    assert [(type(step), step.t_ns) for step in steps] == [(FrameStep, 18), (FrameStep, 19), (EventStep, 300)]
+    assert backlog.shed_ticks == MAX_WAITING_TICKS and backlog.take(1, 0) is None
+
+
+def test_a_target_is_predicted_in_its_frame_and_ends_with_its_track():
+    tracks = some_tracks([[1.0, 0, 0]], [0, 2.0, 0])
+    part = PartMotion(0, np.eye(4), np.array([0, 0, 1.0]), np.array([0, 0, np.pi]))
+    quarter_turn = np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 5], [0, 0, 0, 1]])
+    target = target_of(tracks, 0, part, False, 0.5, quarter_turn)
+    assert target.t_ns == 1.5 * S and abs(target.quaternion_xyzw[2]) == pytest.approx(1)
+    assert np.allclose([target.position_m, target.velocity_m_per_s], [[-1, 1, 5], [-2, 0, 0]])
+    assert np.allclose(target_of(tracks, 0, part, True, 0.5, np.eye(4)).position_m, [0, 0, 0.5])
+    tracks.state[0] = TrackState.LOST
+    assert target_of(tracks, 0, part, False, 0, np.eye(4)) is None
+
+
+def test_features_are_undistorted_and_of_still_points_only():
+    lens = Lens(500, 500, 320, 240, distortion=(-0.2, 0, 0, 0, 0))
+    tracks, features = (
+        some_tracks([[0.4, 0, 2], [0, 0, 2], [0, 0, -2]], [[0, 0, 0], [1, 0, 0], [0, 0, 0]]),
+        StillFeatures(lens),
+    )
+    moved = np.eye(4)
+    moved[0, 3] = 0.2
+    features.at(S, VIEWPOINT, tracks)
+    seen = features.at(S + 100 * MS, VIEWPOINT._replace(camera_from_world=moved), tracks)
+    assert seen.ids.tolist() == [0] and np.allclose([seen.normalised, seen.normalised_per_s], [[[0.3, 0]], [[1, 0]]])
+    assert np.allclose(seen.pixels, [[320 + 150 * (1 - 0.2 * 0.09), 240]])
+
+    pixels, features = np.random.default_rng(0).uniform(100, 380, (30, 2)), StillFeatures(Lens(500, 500, 320, 240))
+    features.at(S, VIEWPOINT, some_tracks(pixels))
+    later = some_tracks(pixels + np.where(np.arange(30)[:, None] < 5, (0, 9), (4, 0)), t_ns=S + 30 * MS)
+    assert features.at(later.t_ns, VIEWPOINT, later).ids.tolist() == list(range(5, 30))
+
+
+def test_the_manual_lists_every_parameter():
+    manual = (Path(__file__).parents[1] / "docs" / "ros.md").read_text()
+    assert [name for model in settings.MODELS for name in model.model_fields if f"`{name}`" not in manual] == []
