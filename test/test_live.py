@@ -215,6 +215,24 @@ def test_one_camera_on_another_clock_does_not_move_time():
     assert clock.now_ns == wall_ns + 33 * MS
 
 
+def test_a_stall_is_not_taken_for_a_jump():
+    clock = StampClock()
+
+    def hear(names, stamp_ms, received_ms):
+        arrivals = [
+            clock.arrival_ns(name, 100 * S + stamp_ms * MS, 100 * S + received_ms * MS, False) for name in names
+        ]
+        assert not clock.has_jumped(100 * S + received_ms * MS)
+        return arrivals
+
+    for stamp_ms, received_ms in ((0, 600), (610, 611), (640, 641), (670, 1300), (1310, 1311), (1340, 1341)):
+        assert all(hear("abc", stamp_ms, received_ms))
+    hear("a", 1900, 1901)
+    for stamp_ms in (1370, 1400, 1430):
+        assert not any(hear("bc", stamp_ms, 1902))
+    assert all(hear("abc", 1930, 1931))
+
+
 def test_messages_that_have_waited_too_long_are_dropped_undecoded(tiny_rig):
     rehearsal = Rehearsal(tiny_rig)
     rehearsal.play()

@@ -26,7 +26,7 @@ from mer_tracker_ros.io.track_message import deserialize  # noqa: E402
 FIVE_NODES = ("synchronizer", "event_patch_tracker", "image_relocalizer", "kalman_fusion", "fusion_3d")
 # Frames come 8 to 11 ms late. At the default of 10, the host's jitter would decide which tick gets them.
 LATENCY_MS = 15
-PATIENCE_S = 90  # only ever used up by a failure
+PATIENCE_S = 60  # only ever used up by a failure
 
 
 class Process:
