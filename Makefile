@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test test-ros lint
+.PHONY: demo test test-ros lint clean-kernels
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/mer-tracker demo --out demo
@@ -16,6 +16,9 @@ lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+clean-kernels:
+	find mer_tracker_ros -name '*.nb[ic]' -delete
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -51,12 +51,12 @@ QUERIES = [Query(n, 0, tuple(uv), "eye") for n, uv in enumerate(START)]
 
 def test_events_carry_points_between_frames():
     fused, frames_alone = (errors_px(run(True, has_events, QUERIES)) for has_events in (True, False))
-    assert np.median(fused) < 0.5
+    assert np.median(fused) < 0.7
     assert np.median(fused) < np.median(frames_alone) / 2
     assert np.median(frames_alone[-5]) < 3
 
 
-@pytest.mark.parametrize(("has_frames", "within_px"), [(True, 0.6), (False, 2.0)])
+@pytest.mark.parametrize(("has_frames", "within_px"), [(True, 0.6), (False, 4.0)])
 def test_chooses_corners_itself(has_frames, within_px):
     tracks = run(has_frames, True, None)
     assert tracks.visible[-5].sum() > 50

@@ -15,13 +15,12 @@ from mer_tracker_ros.tracking.lifting import NOTHING_LIFTED, Snapshot, rays_of
 from mer_tracker_ros.tracking.parts import Points, new_points
 from mer_tracker_ros.tracking.prospecting import find_anywhere, find_moving, lift_queries, moving_masks
 from mer_tracker_ros.tracking.scene import Outlook
-from mer_tracker_ros.tune import T
 
 _log = logging.getLogger(__name__)
 
 _PATIENCE_NS = NS_PER_S // 5  # for frames to find a pixel's depth in
 _MIN_WAIT_NS, _MAX_WAIT_NS = NS_PER_S // 20, NS_PER_S // 2
-_SEED_CORNERS = T("s_rays", 120)
+_SEED_CORNERS = 120
 
 
 class QueryQueue:

@@ -33,7 +33,7 @@ def depth_at(depth_m: np.ndarray, u: float, v: float) -> float:
 def depth_rows(
     scene: Scene, part: int, surfels: np.ndarray, mean: np.ndarray, viewpoint: Viewpoint, depth_m: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Point-to-plane rows for the solver, the surfels that gave them, and per row its noise and the sample's, in metres."""
+    """Point-to-plane rows for the solver, their surfels, and each row's noise and its sample's, in metres."""
     rows, used, noise_m = (
         np.zeros((len(surfels), 2, ROW)),
         np.empty(len(surfels), np.int64),

@@ -4,36 +4,51 @@ import numpy as np
 
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS
+from mer_tracker_ros.tracking.matcher import Pixel
 
 _CLIP = 4  # events per pixel; keeps hot pixels and silhouettes from drowning the texture
+MAX_TRAVEL_PX = 6.0  # within one slice; more would smear its pattern
 _PROBE_RADIUS = 3
 
 
 @kernel
 def slice_picture(newer: np.ndarray, older: np.ndarray, left: int, top: int, width: int, height: int) -> np.ndarray:
-    """The smoothed, signed events between two running sums, about grey 128. The box needs 2 pixels of border."""
-    stride = np.uint64(width + 4)
-    size = stride * np.uint64(height + 4)
-    counts, rows = np.zeros(size + np.uint64(4), np.int16), np.empty(size, np.int16)
-    x0, y0 = np.uint64(left - 2), np.uint64(top - 2)
-    for y in range(np.uint64(height + 4)):
+    """The smoothed, signed events between two running sums, about grey 128. The box needs a pixel of border."""
+    one, two = np.uint64(1), np.uint64(2)
+    stride, x0, y0 = np.uint64(width + 2), np.uint64(left - 1), np.uint64(top - 1)
+    size = stride * np.uint64(height + 2)
+    counts, rows = np.zeros(size + two, np.int16), np.empty(size, np.int16)
+    for y in range(np.uint64(height + 2)):
         for x in range(stride):
             count = np.int8(newer[y0 + y, x0 + x] - older[y0 + y, x0 + x])
             counts[y * stride + x] = min(max(count, np.int8(-_CLIP)), np.int8(_CLIP))
-    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
     for k in range(size):
-        rows[k] = counts[k + one] + 2 * counts[k + two] + counts[k + three] + 0 * (counts[k] + counts[k + four])
+        rows[k] = counts[k] + 2 * counts[k + one] + counts[k + two]
     picture = np.empty((height, width), np.uint8)
     for y in range(np.uint64(height)):
         for x in range(np.uint64(width)):
-            k = y * stride + x
-            total = rows[k + stride] + 2 * rows[k + two * stride] + rows[k + three * stride]
-            picture[y, x] = 128 + total
+            at = y * stride + x
+            picture[y, x] = 128 + rows[at] + 2 * rows[at + stride] + rows[at + two * stride]
     return picture
 
 
 @kernel
-def activity(sums: tuple[np.ndarray, ...], width_index: int, u: float, v: float) -> float:
+def slice_pair(
+    sums: tuple[np.ndarray, ...], width_index: int, low: Pixel, high: Pixel, border_px: int
+) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """The last two slices of this width around a box inside the image, the earlier first, and their left and top."""
+    height, width = sums[0].shape
+    left, top = max(int(low[0]) - border_px, 1), max(int(low[1]) - border_px, 1)
+    across, down = (
+        max(min(int(high[0]) + border_px, width - 1) - left, 0),
+        max(min(int(high[1]) + border_px, height - 1) - top, 0),
+    )
+    earlier = slice_picture(sums[width_index + 1], sums[width_index + 2], left, top, across, down)
+    return earlier, slice_picture(sums[0], sums[width_index + 1], left, top, across, down), left, top
+
+
+@kernel
+def _activity(sums: tuple[np.ndarray, ...], width_index: int, u: float, v: float) -> float:
     """The share of pixels around (u, v) that changed in the newest slice of this width."""
     newer, older = sums[0], sums[width_index + 1]
     side = 2 * _PROBE_RADIUS + 1
@@ -55,15 +70,14 @@ def choose_width(
     pixels: np.ndarray,
     px_per_slice: float,
     enough: float,
-    most_px: float,
 ) -> tuple[int, float]:
     """The narrowest of SLICE_WIDTHS that shows a pattern at these pixels, as an index, and its activity."""
     index, mean = 0, 0.0
     for index in range(len(SLICE_WIDTHS)):
         mean = 0.0
         for n in range(len(pixels)):
-            mean += activity(sums, index, pixels[n, 0], pixels[n, 1]) / len(pixels)
+            mean += _activity(sums, index, pixels[n, 0], pixels[n, 1]) / len(pixels)
         wider = 2 * SLICE_WIDTHS[index]
-        if mean >= enough or 2 * wider > intact_slices or wider * px_per_slice > most_px:
+        if mean >= enough or 2 * wider > intact_slices or wider * px_per_slice > MAX_TRAVEL_PX:
             break
     return index, mean

@@ -9,7 +9,7 @@ from mer_tracker_ros.geometry.matrices import block
 from mer_tracker_ros.geometry.rigid import row_of
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S, EventStep, Viewpoint
-from mer_tracker_ros.tracking.event_images import choose_width, slice_picture
+from mer_tracker_ros.tracking.event_images import choose_width, slice_pair
 from mer_tracker_ros.tracking.matcher import MAX_SEARCH_PX, PATCH_RADIUS, new_scratch
 from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, PART_DOF, RIGID_DOF, Evidence, Motion, no_evidence
 from mer_tracker_ros.tracking.scene import (
@@ -22,27 +22,28 @@ from mer_tracker_ros.tracking.scene import (
 )
 from mer_tracker_ros.tracking.solver import ROW, Fit, fit_motion
 from mer_tracker_ros.tracking.surfel_matching import Matches, MatchSettings, Shot, match_surfels, new_matches
-from mer_tracker_ros.tune import T
 
 _SLICE_S = 1 / SLICES_PER_S
+_SAMPLES = 24  # per part and view
+_OCCLUDER_MARGIN, _RESTING_MARGIN = 0.05, 0.5  # the edge of a passing object must not wake a resting part
+_MIN_TRUST = 0.35
+_ENOUGH_ACTIVITY, _MIN_ACTIVITY = 0.35, 0.08
+_INDEPENDENT_MATCHES = 20.0
+_MIN_INLIERS, _GOOD_SHARE = 5, 0.4
+_MOVING_CHI2 = 30.0
 
 
 class EventSettings(NamedTuple):
-    match: MatchSettings = MatchSettings(
-        T("e_search", 5), T("e_score", 0.45), T("e_contrast", 1.0), T("e_floor", 0.25), False
-    )
-    samples: int = T("e_n", 24)
-    margin: float = T("e_margin", 0.05)
-    resting_margin: float = T("e_rmargin", 0.5)
-    enough_activity: float = T("e_enough", 0.35)
-    min_activity: float = T("e_quiet", 0.08)
-    max_travel_px: float = T("e_travel", 6.0)
-    independent_matches: float = T("e_indep", 20.0)
-    min_trust: float = T("t_emin", 0.35)
-    good_share: float = T("e_good", 0.4)
-    min_inliers: int = T("e_mininl", 5)
-    min_share: float = T("e_share", 0.25)
-    jolt_s: float = T("e_jolt", 0.015)
+    match: MatchSettings
+    min_share: float
+    jolt_s: float  # the fit allows for this much of the part's usual noise on top of the filter's
+
+
+_NEAR = EventSettings(
+    MatchSettings(5, min_score=0.45, min_contrast=1.0, floor_px=0.25, measures_tilt=False), 0.25, 0.015
+)
+# An impact or a sudden start leaves the prediction far behind.
+_WIDE = EventSettings(_NEAR.match._replace(search_px=MAX_SEARCH_PX), 0.3, 0.3)
 
 
 class _Tally(NamedTuple):
@@ -57,20 +58,13 @@ class _Tally(NamedTuple):
     widest: np.ndarray
 
 
-_NEAR = EventSettings()
-# An impact or a sudden start leaves the prediction far behind.
-_WIDE = _NEAR._replace(
-    match=_NEAR.match._replace(search_px=MAX_SEARCH_PX), jolt_s=T("e_jolt2", 0.3), min_share=T("e_share2", 0.3)
-)
-
-
 class EventPatchTracker:
     def measure(self, step: EventStep, outlook: Outlook) -> Evidence:
         scene, prior, resting, rest_pose = outlook
         parts = len(resting)
         evidence = no_evidence(step.t_ns, True, parts, PART_DOF)
         evidence.kind[resting], evidence.around[resting] = AT_REST, rest_pose[resting]
-        rows, inliers = np.empty((parts, _NEAR.samples * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
+        rows, inliers = np.empty((parts, _SAMPLES * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
         unsettled = np.ones(parts, np.bool_)
         for settings in (_NEAR, _WIDE):
             tally = _Tally(unsettled, inliers, *np.zeros((5, parts), np.int64))
@@ -102,8 +96,8 @@ def _match_view(
         if not tally.unsettled[part] or (resting[part] and tally.quiet_views[part]):
             continue
         mean = means[part]
-        margin = settings.resting_margin if resting[part] else settings.margin
-        surfels = visible_surfels(scene, placement, part, viewpoint, mean, margin, settings.min_trust, settings.samples)
+        margin = _RESTING_MARGIN if resting[part] else _OCCLUDER_MARGIN
+        surfels = visible_surfels(scene, placement, part, viewpoint, mean, margin, _MIN_TRUST, _SAMPLES)
         if len(surfels) < 3:
             continue
         now, later = camera_from_part(viewpoint, mean, 0.0), camera_from_part(viewpoint, mean, _SLICE_S)
@@ -117,21 +111,13 @@ def _match_view(
             low_u, low_v, high_u, high_v = min(low_u, u), min(low_v, v), max(high_u, u), max(high_v, v)
         if not travel_px < viewpoint.width:
             continue
-        index, busy = choose_width(
-            sums, intact_slices, pixels, travel_px, settings.enough_activity, settings.max_travel_px
-        )
-        if busy < settings.min_activity:
+        index, busy = choose_width(sums, intact_slices, pixels, travel_px, _ENOUGH_ACTIVITY)
+        if busy < _MIN_ACTIVITY:
             tally.quiet_views[part] += 1
             continue
         width = SLICE_WIDTHS[index]
         border = PATCH_RADIUS + settings.match.search_px + 2 + int(width * travel_px)
-        left, top = max(int(low_u) - border, 2), max(int(low_v) - border, 2)
-        across, down = (
-            min(int(high_u) + border, viewpoint.width - 2) - left,
-            min(int(high_v) + border, viewpoint.height - 2) - top,
-        )
-        earlier = slice_picture(sums[index + 1], sums[index + 2], left, top, across, down)
-        newest = slice_picture(sums[0], sums[index + 1], left, top, across, down)
+        earlier, newest, left, top = slice_pair(sums, index, (low_u, low_v), (high_u, high_v), border)
         key = Shot(earlier, float(left), float(top), 1.0, viewpoint, mean, (1 - 1.5 * width) * _SLICE_S, 0.0)
         shot = Shot(newest, float(left), float(top), 1.0, viewpoint, mean, (1 - 0.5 * width) * _SLICE_S, 0.0)
         out = Matches(rows[part], spare.surfel, spare.depth_gradient, spare.tilt)
@@ -151,18 +137,16 @@ def _fit_rates(
     unexplained = 0
     for part in range(len(resting)):
         tried = tally.tried[part]
-        if not tally.unsettled[part] or tried < settings.min_inliers or (resting[part] and tally.quiet_views[part]):
+        if not tally.unsettled[part] or tried < _MIN_INLIERS or (resting[part] and tally.quiet_views[part]):
             tally.unsettled[part] = False
             continue
-        if tally.matched[part] >= settings.min_inliers:
+        if tally.matched[part] >= _MIN_INLIERS:
             prior_cov = block(prior.cov[part], PART_DOF, PART_DOF, PART_DOF, PART_DOF)
             for i in range(RIGID_DOF):
                 prior_cov[i, i] += prior.usual_noise[part, i] * settings.jolt_s
-            fit = fit_motion(
-                rows[part, : tally.matched[part]], prior_cov, np.zeros(PART_DOF), settings.independent_matches
-            )
-            tally.unsettled[part] = fit.inliers < settings.good_share * tried
-            needed = max(settings.min_inliers, settings.min_share * tried, 1.3 * tally.inliers[part])
+            fit = fit_motion(rows[part, : tally.matched[part]], prior_cov, np.zeros(PART_DOF), _INDEPENDENT_MATCHES)
+            tally.unsettled[part] = fit.inliers < _GOOD_SHARE * tried
+            needed = max(_MIN_INLIERS, settings.min_share * tried, 1.3 * tally.inliers[part])
             if fit.inliers >= needed and not (resting[part] and (tally.unsettled[part] or not _shows_motion(fit))):
                 tally.inliers[part] = fit.inliers
                 evidence.kind[part] = MEASURED
@@ -181,4 +165,4 @@ def _shows_motion(fit: Fit) -> bool:
     chi2 = 0.0
     for i in range(PART_DOF):
         chi2 += fit.change[i] * fit.pull[i]
-    return chi2 > 30
+    return chi2 > _MOVING_CHI2

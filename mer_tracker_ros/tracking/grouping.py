@@ -9,14 +9,20 @@ from scipy.spatial import KDTree
 
 from mer_tracker_ros.tracking.points import to_part_frame
 from mer_tracker_ros.tracking.surface import Surface
-from mer_tracker_ros.tune import T
+
+_REACH = 0.7  # of a part's radius; a hull of few points misses much of its body
+_USUAL_GAPS = 1.5
+# In the distance to the cameras.
+_MIN_LINK, _MAX_LINK = 0.06, 0.11
+_MAX_LENGTH, _MAX_SPARSE_LENGTH = 0.27, 0.4
+_SPARSE_POINTS = 24
 
 
 def nearest_parts(xyz: np.ndarray, surfaces: Sequence[Surface], means: np.ndarray) -> np.ndarray:
     """For each point the part whose surface it lies on, or -1."""
     part_of, gap_m = np.full(len(xyz), -1), np.full(len(xyz), np.inf)
     for part, surface in enumerate(surfaces):
-        local, reach_m = to_part_frame(means[part], xyz), T("reach", 0.7) * surface.radius_m
+        local, reach_m = to_part_frame(means[part], xyz), _REACH * surface.radius_m
         near = np.flatnonzero(np.linalg.norm(local, axis=1) < surface.radius_m + reach_m)
         off_m = np.abs((local[near] @ surface.planes[:, :3].T + surface.planes[:, 3]).max(axis=1))
         closer = off_m < np.minimum(gap_m[near], reach_m)
@@ -32,22 +38,22 @@ def group_points(xyz: np.ndarray, range_m: np.ndarray) -> list[np.ndarray]:
     # Neighbours are linked if they are close, or no further apart than is usual around both.
     gap_m, neighbour = KDTree(xyz).query(xyz, range(1, min(len(xyz), 9) + 1))
     spacing_m = gap_m[:, min(len(xyz) - 1, 3)]
-    usual_m = T("gap", 1.5) * np.minimum(spacing_m[:, None], spacing_m[neighbour])
-    rows, nth = np.nonzero(gap_m < np.clip(usual_m, T("link", 0.06) * scale_m, T("link2", 0.11) * scale_m))
+    usual_m = _USUAL_GAPS * np.minimum(spacing_m[:, None], spacing_m[neighbour])
+    rows, nth = np.nonzero(gap_m < np.clip(usual_m, _MIN_LINK * scale_m, _MAX_LINK * scale_m))
     links = coo_array((np.ones(len(rows)), (rows, neighbour[rows, nth])), (len(xyz), len(xyz)))
     labels = connected_components(links, directed=False)[1]
     waiting, groups = [np.flatnonzero(labels == label) for label in np.unique(labels)], []
     while waiting:
         members = waiting.pop()
-        length_m, far_side = halve(xyz[members])
-        if length_m > (T("diameter", 0.27) if len(members) > 24 else 0.4) * scale_m:
+        length_m, far_side = _halve(xyz[members])
+        if length_m > (_MAX_LENGTH if len(members) > _SPARSE_POINTS else _MAX_SPARSE_LENGTH) * scale_m:
             waiting += [members[far_side], members[~far_side]]
         else:
             groups.append(members)
     return groups
 
 
-def halve(xyz: np.ndarray) -> tuple[float, np.ndarray]:
+def _halve(xyz: np.ndarray) -> tuple[float, np.ndarray]:
     """The points' length along their main axis, and which lie past the cut that leaves both sides tightest."""
     centred = xyz - xyz.mean(axis=0)
     along = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1]

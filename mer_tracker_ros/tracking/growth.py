@@ -19,7 +19,7 @@ _MAX_STEP = 3.0  # in depth, per step sideways
 def grow(
     a: Eye, b: Eye, xyz: np.ndarray, normals: np.ndarray, is_open: np.ndarray, min_score: float, min_cells: int
 ) -> np.ndarray:
-    """[n, 3], from seeds in order of trust. `is_open` has the cells of `a` that may be filled; those filled are closed."""
+    """[n, 3], from seeds in order of trust. Fills and closes the cells of `a` that are open in `is_open`."""
     rows, columns = is_open.shape
     cells, points, ups = (
         np.empty(rows * columns, np.int64),

@@ -12,20 +12,28 @@ from mer_tracker_ros.tracking.depth_fit import depth_rows
 from mer_tracker_ros.tracking.hinges import cut_gains, slab_of
 from mer_tracker_ros.tracking.keyframes import OCCLUDER_MARGIN, Album, Keyframe, sight
 from mer_tracker_ros.tracking.matcher import new_scratch
-from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, NOTHING, PART_DOF, Evidence, Motion, no_evidence
+from mer_tracker_ros.tracking.motion import (
+    AT_REST,
+    MEASURED,
+    NOTHING,
+    PART_DOF,
+    Evidence,
+    Motion,
+    no_evidence,
+    pose_offset,
+)
 from mer_tracker_ros.tracking.pose_search import MIN_INLIERS, Pairing, PoseSearch, Sighting
 from mer_tracker_ros.tracking.scene import Outlook, Scene, build_scene, parts_from_camera, surface_of, visible_surfels
 from mer_tracker_ros.tracking.solver import INLIER_CHI2, Fit, fit_motion
 from mer_tracker_ros.tracking.surface import MAX_SURFELS, MIN_TRUST
 from mer_tracker_ros.tracking.surface_fit import SurfaceCorrection
-from mer_tracker_ros.tune import T
 
-_MAX_RADIUS_PX = T("f_radius", 100.0)  # a part that looks larger is matched at a lower resolution
-_MIN_SHARE = T("f_accept", 0.2)
-_REFINING_SHARE = T("f_refine", 0.4)  # under this the pose is too doubtful to correct the surface by
-_INDEPENDENT_DEPTHS = T("d_indep", 10.0)
+_MAX_RADIUS_PX = 100.0  # a part that looks larger is matched at a lower resolution
+_MIN_SHARE = 0.2
+_REFINING_SHARE = 0.4  # under this the pose is too doubtful to correct the surface by
+_INDEPENDENT_DEPTHS = 10.0
 # A camera's latest picture is replaced when it is this old, by what the frame said of the part.
-_RENEW_NS = {MEASURED: 0, NOTHING: round(T("stale", 0.09) * NS_PER_S), AT_REST: NS_PER_S // 2}
+_RENEW_NS = {MEASURED: 0, NOTHING: round(0.09 * NS_PER_S), AT_REST: NS_PER_S // 2}
 
 
 class Findings(NamedTuple):
@@ -56,6 +64,10 @@ class ImageRelocalizer:
             if found is None or found.share < _MIN_SHARE:
                 continue
             _record(findings.evidence, part, found.around, found.fit)
+            # A part that was thought to rest has covered this distance within about one frame.
+            if not mean[PART_DOF:].any():
+                jump = pose_offset(found.mean, mean)
+                findings.evidence.jump[part] = np.concatenate([jump, jump / step.views[0].period_s])
             if found.share > _REFINING_SHARE:
                 findings.corrections[part] = _surface_correction(scene, part, found)
             surface = surface_of(scene, part)

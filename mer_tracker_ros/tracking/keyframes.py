@@ -10,13 +10,12 @@ from mer_tracker_ros.tracking.motion import recentred_mean
 from mer_tracker_ros.tracking.scene import Scene, parts_from_camera, visible_surfels
 from mer_tracker_ros.tracking.surface import MAX_SURFELS
 from mer_tracker_ros.tracking.surfel_matching import Shot
-from mer_tracker_ros.tune import T
 
-OCCLUDER_MARGIN = T("f_margin", 0.05)
+OCCLUDER_MARGIN = 0.05
 _MAX_KEYFRAMES = 48
-_NEAR = math.cos(math.radians(T("k_near", 28.0)))
-_NEW = math.cos(math.radians(T("k_new", 20.0)))
-_USABLE = math.cos(math.radians(T("k_usable", 45.0)))
+_NEAR = math.cos(math.radians(28.0))
+_NEW = math.cos(math.radians(20.0))
+_USABLE = math.cos(math.radians(45.0))
 _CROP_ALIGN = 16  # keeps every level's corner on a whole pixel
 
 

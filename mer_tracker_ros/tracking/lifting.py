@@ -13,13 +13,12 @@ from mer_tracker_ros.tracking.columns import joined, picked
 from mer_tracker_ros.tracking.depth_fit import DEPTH_NOISE_PX, depth_at
 from mer_tracker_ros.tracking.growth import CELL_PX, grow
 from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_along
-from mer_tracker_ros.tune import T
 
 _STEREO_NOISE_PX = 1.0
-_SEED_SCORE, _GROW_SCORE, _MIN_CELLS = T("l_seed", 0.65), T("l_grow", 0.62), T("l_cells", 10)
-_ON_SURFACE_PX = T("l_on", 8.0)
+_SEED_SCORE, _GROW_SCORE, _MIN_CELLS = 0.65, 0.62, 10
+_ON_SURFACE_PX = 8.0
 _MAX_PARTNERS = 3
-_CANDIDATES = T("l_polish", 2)  # per ray and other view
+_CANDIDATES = 2  # per ray and other view
 
 
 class Rays(NamedTuple):
@@ -85,9 +84,8 @@ class Snapshot:
                 cloud = joined(cloud, picked(found, np.isfinite(found.sigma_m)))
             elif camera in self.frames and len(self.frames) > 1:
                 stereo[camera] = own
-        candidates, grown = {}, {}
-        for camera, own in stereo.items():
-            candidates[camera] = self._match(camera, picked(rays, own), reach_px, grown)
+        grown: dict[tuple[int, int], np.ndarray] = {}
+        candidates = {camera: self._match(camera, picked(rays, own), reach_px, grown) for camera, own in stereo.items()}
         for (camera, _), xyz in grown.items():
             viewpoint = self.frames[camera].viewpoint
             pixel_m = np.linalg.norm(xyz - eye_of(viewpoint), axis=1) / viewpoint.lens[0]
@@ -97,7 +95,7 @@ class Snapshot:
         return lifted, cloud
 
     def _match(self, camera: int, rays: Rays, reach_px: float, grown: dict[tuple[int, int], np.ndarray]) -> np.ndarray:
-        """The rays' candidates in the nearest other views. Adds the surface that grows from them, by pair of cameras."""
+        """The rays' candidates in the nearest views. Adds the surface that grows from them, by pair of cameras."""
         view, everyone = self.frames[camera], []
         others = [other for other in self.frames.values() if other is not view]
         others.sort(key=lambda other: float(np.linalg.norm(eye_of(other.viewpoint) - eye_of(view.viewpoint))))

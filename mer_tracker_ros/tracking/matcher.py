@@ -71,7 +71,7 @@ def sample_patch(image: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, patc
         reach_u <= centre[0] < image.shape[1] - 1 - reach_u and reach_v <= centre[1] < image.shape[0] - 1 - reach_v
     ):
         return False
-    taps = min(1 + int(math.sqrt(blur[0] ** 2 + blur[1] ** 2) / 1.7), 7)
+    taps = min(1 + int(math.sqrt(blur[0] ** 2 + blur[1] ** 2) / 2.0), 6)
     weight, one = np.float32(1 / taps), np.uint64(1)
     for k in range(PATCH * PATCH):
         patch[k] = 0

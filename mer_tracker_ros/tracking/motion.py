@@ -23,7 +23,6 @@ from mer_tracker_ros.geometry.rigid import (
     vector_at,
 )
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tune import T
 
 PART_DOF = 12
 RIGID_DOF = 6
@@ -34,7 +33,7 @@ NOTHING, MEASURED, AT_REST = 0, 1, 2
 
 JOLT_S = 0.03  # a part at rest may at any moment take on the speed that this much of its usual noise gives
 _SLOW_EVIDENCE_S = 0.035
-_SLIP_PER_PERIOD = T("slipp", 0.2)
+_SLIP_PER_PERIOD = 0.2
 
 
 class Motion(NamedTuple):
@@ -85,11 +84,20 @@ class Evidence(NamedTuple):
     around: np.ndarray  # [P, dof]
     information: np.ndarray  # [P, dof, dof]
     pull: np.ndarray  # [P, dof], information times the offset from `around`
+    jump: np.ndarray  # [P, 2 dof], a change of state that was seen but not expected; the filter makes room for it
 
 
 def no_evidence(t_ns: int, on_rate: bool, parts: int, dof: int) -> Evidence:
     kind = np.zeros(parts, np.int64)
-    return Evidence(t_ns, on_rate, kind, np.zeros((parts, dof)), np.zeros((parts, dof, dof)), np.zeros((parts, dof)))
+    return Evidence(
+        t_ns,
+        on_rate,
+        kind,
+        np.zeros((parts, dof)),
+        np.zeros((parts, dof, dof)),
+        np.zeros((parts, dof)),
+        np.zeros((parts, 2 * dof)),
+    )
 
 
 @kernel
@@ -267,6 +275,10 @@ def updated(motion: Motion, evidence: Evidence, dynamics: Dynamics) -> Motion:
         out.t_ns[part] = evidence.t_ns
         if evidence.kind[part] == MEASURED:
             _predict(out, part, dt_s, dynamics)
+            jump = evidence.jump[part]
+            for i in range(2 * dof):
+                for j in range(2 * dof):
+                    cov[i, j] += jump[i] * jump[j]
             _adapt(out, part, _correct(mean, cov, evidence, part), dt_s, dynamics)
         else:
             cov.fill(0)

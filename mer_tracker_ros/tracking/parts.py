@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.tracking.columns import joined, picked
-from mer_tracker_ros.tracking.motion import PART_DOF
+from mer_tracker_ros.tracking.motion import PART_DOF, Motion
+from mer_tracker_ros.tracking.points import place_points
 from mer_tracker_ros.tracking.scene import build_scene, surface_of
 from mer_tracker_ros.tracking.still_world import new_looks
 from mer_tracker_ros.tracking.surface import Surface, hull_surface, nearest_surfels
@@ -18,6 +19,8 @@ class Parts(NamedTuple):
     pixel_m: np.ndarray  # what one pixel covers at the part: the unit of its tolerances
     woken_ns: np.ndarray
     evidence_ns: np.ndarray
+    calm_pose: np.ndarray  # where it has stayed since calm_ns
+    calm_ns: np.ndarray
     doubt: np.ndarray  # 0 to 1: the share of its patches that disagreed lately
     support_tries: np.ndarray  # how often surface has been looked for around its points
 
@@ -25,7 +28,15 @@ class Parts(NamedTuple):
 def new_parts(t_ns: int, poses: np.ndarray, pixel_m: np.ndarray) -> Parts:
     count, times = len(poses), np.full(len(poses), t_ns, np.int64)
     return Parts(
-        np.ones(count, np.bool_), poses, pixel_m, times, times.copy(), np.zeros(count), np.zeros(count, np.int64)
+        resting=np.ones(count, np.bool_),
+        rest_pose=poses,
+        pixel_m=pixel_m,
+        woken_ns=times,
+        evidence_ns=times.copy(),
+        calm_pose=poses.copy(),
+        calm_ns=times.copy(),
+        doubt=np.zeros(count),
+        support_tries=np.zeros(count, np.int64),
     )
 
 
@@ -38,13 +49,24 @@ class Points(NamedTuple):
     part: np.ndarray
     local: np.ndarray  # in the part's axes
     surfel: np.ndarray  # the nearest, counted from the part's first
+    has_side: np.ndarray  # that surfel's normal can be trusted to say which cameras see the point
 
 
 def new_points(t_ns: int, xyz: np.ndarray, sigma_m: np.ndarray, ids: np.ndarray | None) -> Points:
     """On no part yet. Without ids they are not tracks."""
     count, nowhere = len(xyz), np.full(len(xyz), -1, np.int64)
     ids, is_track = nowhere.copy() if ids is None else ids, np.full(count, ids is not None)
-    return Points(ids, is_track, np.full(count, t_ns, np.int64), sigma_m, xyz, nowhere, xyz.copy(), nowhere.copy())
+    return Points(
+        ids,
+        is_track,
+        np.full(count, t_ns, np.int64),
+        sigma_m,
+        xyz,
+        nowhere,
+        xyz.copy(),
+        nowhere.copy(),
+        np.ones(count, np.bool_),
+    )
 
 
 class PartTable:
@@ -60,8 +82,11 @@ class PartTable:
     def surfaces(self) -> list[Surface]:
         return [surface_of(self.scene, part) for part in range(len(self.parts.resting))]
 
+    def positions(self, motion: Motion) -> np.ndarray:
+        return place_points(motion, self.points.part, self.points.local)[0]
+
     def add_points(self, points: Points) -> np.ndarray:
-        """Returns their rows. Each must be given a part before the table is used again."""
+        """Returns their rows. They must be attached or given to `add_parts`, which drops the rest."""
         self.points = joined(self.points, points)
         self.looks = [joined(looks, new_looks(len(points.id))) for looks in self.looks]
         return np.arange(len(self.points.id) - len(points.id), len(self.points.id))
@@ -83,8 +108,9 @@ class PartTable:
         self._next_part_id = new_ids.stop
         self.scene = build_scene([*self.scene.part_ids, *new_ids], surfaces)
         self.parts = joined(self.parts, parts)
+        self._keep_points(points.part >= 0)
 
-    def keep_points(self, keep: np.ndarray) -> None:
+    def _keep_points(self, keep: np.ndarray) -> None:
         """Also puts each part's points together, which the kernels are quickest with."""
         rows = np.flatnonzero(keep)
         rows = rows[np.argsort(self.points.part[rows], kind="stable")]
@@ -93,5 +119,5 @@ class PartTable:
     def keep_parts(self, kept: np.ndarray) -> None:
         self.scene = build_scene(self.scene.part_ids[kept].tolist(), [surface_of(self.scene, part) for part in kept])
         self.parts = picked(self.parts, kept)
-        self.keep_points(np.isin(self.points.part, kept))
+        self._keep_points(np.isin(self.points.part, kept))
         self.points = self.points._replace(part=np.searchsorted(kept, self.points.part))

@@ -20,11 +20,13 @@ from mer_tracker_ros.tracking.parts import Points, new_points
 from mer_tracker_ros.tracking.points import to_part_frame, to_world
 from mer_tracker_ros.tracking.prospecting import find_support
 from mer_tracker_ros.tracking.recent_images import RecentImages
+from mer_tracker_ros.tracking.regrouping import join_needy, needy_parts, parting_groups, regroup
+from mer_tracker_ros.tracking.rest import settle, still_parts, take_rest_looks
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
-from mer_tracker_ros.tune import T
 
 _SAME_MOMENT_NS = 2_000_000
 _JUST_STARTED_NS = 40_000_000
+_SETTLED_SHARE = 0.5
 _SUPPORT_TRIES = 2
 _REGROUP_EVERY_NS = 25_000_000
 
@@ -102,10 +104,10 @@ class Pipeline3D:
     def _on_frames(self, step: FrameStep) -> None:
         prior = self._kalman.estimate(step.t_ns)
         self._stopwatch.lap("Kalman fusion")
-        still = self._fusion.still_parts(step, prior)
+        still = still_parts(self._table, step.views, step.t_ns, prior)
         if self._support(self._table.parts.resting & ~still, step.t_ns, at_rest=True):
             prior = self._kalman.estimate(step.t_ns)
-            still = self._fusion.still_parts(step, prior)
+            still = still_parts(self._table, step.views, step.t_ns, prior)
         self._stopwatch.lap("3D fusion")
         outlook = self._fusion.outlook(prior)._replace(resting=still)
         findings = self._relocalizer.measure(step, outlook)
@@ -116,9 +118,10 @@ class Pipeline3D:
         self._relocalizer.remember(step, self._table.scene, motion, findings.evidence.kind)
         self._stopwatch.lap("image relocalizer")
         self._fusion.note_findings(findings)
+        settle(self._table, step.t_ns, motion, findings.agreement > _SETTLED_SHARE)
         if step.t_ns - self._regrouped_ns >= _REGROUP_EVERY_NS:
             self._regrouped_ns = step.t_ns
-            self._regroup(self._fusion.misplaced_groups(motion), step.t_ns)
+            self._regroup(parting_groups(self._table, motion, self._fusion.cut_gains()), step.t_ns)
             self._support(~self._table.parts.resting, step.t_ns, at_rest=False)
         self._stopwatch.lap("3D fusion")
 
@@ -132,10 +135,10 @@ class Pipeline3D:
 
     def _seed(self, t_ns: int) -> None:
         """In the frames before this one: at the start of a motion they are sharp, and this one gives the first rate."""
-        tracks = np.count_nonzero(self._table.points.is_track)
+        tracks = int(self._table.points.is_track.sum())
         if self._seeder and self._seeder.is_due(t_ns, tracks) and (pair := self._images.last_change(t_ns)):
             before_ns, before, after = pair
-            taken_xyz = self._fusion.positions(self._kalman.estimate(before_ns))
+            taken_xyz = self._table.positions(self._kalman.estimate(before_ns))
             self._add_points(self._seeder.choose(before_ns, before, after, taken_xyz, tracks), before)
             self._stopwatch.lap("3D fusion")
 
@@ -145,14 +148,15 @@ class Pipeline3D:
         t_ns = int(points.born_ns[0])
         motion = self._kalman.estimate(t_ns, self._latency_ns)
         poses, noise = self._fusion.add_points(points, motion, self._viewpoints)
+        self._kalman.add(t_ns, poses, noise)
+        self._fusion.check_sides(t_ns, self._kalman.estimate(t_ns, self._latency_ns), self._viewpoints)
         if not len(poses):
             return
-        self._kalman.add(t_ns, poses, noise)
         # A first picture from before the birth, unless events will carry the part to the next one.
         for view in (seen_in or self._images.nearest(t_ns)).frames.values():
             if seen_in or t_ns - view.t_ns < (_SAME_MOMENT_NS if self._has_events else view.period_s * NS_PER_S / 2):
                 step, then = FrameStep(view.t_ns, (view,)), self._kalman.estimate(view.t_ns)
-                self._fusion.still_parts(step, then)
+                still_parts(self._table, step.views, step.t_ns, then)
                 self._relocalizer.remember(
                     step, self._table.scene, then, np.full(len(then.mean), NOTHING), len(motion.mean)
                 )
@@ -160,7 +164,7 @@ class Pipeline3D:
     def _support(self, wanted: np.ndarray, t_ns: int, at_rest: bool) -> bool:
         """Look for more of the surface of the wanted parts that have few points, in the frames before or at `t_ns`."""
         table = self._table
-        wanted = wanted & self._fusion.needy_parts() & (table.parts.support_tries < _SUPPORT_TRIES)
+        wanted = wanted & needy_parts(table) & (table.parts.support_tries < _SUPPORT_TRIES)
         if not wanted.any():
             return False
         snapshot = self._images.before(t_ns) if at_rest else self._images.at(t_ns)
@@ -173,7 +177,7 @@ class Pipeline3D:
 
         def join() -> None:
             just_started = table.parts.resting | (t_ns - table.parts.woken_ns < _JUST_STARTED_NS)
-            self._fusion.join_needy(states(), just_started if at_rest else ~table.parts.resting)
+            join_needy(table, states(), just_started if at_rest else ~table.parts.resting)
 
         part_ids = table.scene.part_ids[wanted]
         join()
@@ -191,12 +195,13 @@ class Pipeline3D:
                 join()
         self._end_parts(t_ns)
         if at_rest:
-            self._fusion.take_rest_looks(snapshot, self._kalman.estimate(t_ns))
+            found_now = ~table.points.is_track & (table.points.born_ns == t_ns)
+            take_rest_looks(table, snapshot.frames.values(), self._kalman.estimate(t_ns), found_now)
         return True
 
     def _regroup(self, groups: Sequence[np.ndarray], t_ns: int) -> None:
         if groups:
-            parents, centres = self._fusion.regroup(groups)
+            parents, centres = regroup(self._table, groups)
             self._kalman.hand_down(parents, centres)
             self._relocalizer.hand_down(self._table.scene, parents, centres)
             self._end_parts(t_ns)

@@ -12,7 +12,6 @@ from mer_tracker_ros.geometry.rigid import (
     inverted,
     map_direction,
     map_point,
-    map_transposed,
     row_of,
     unit,
 )
@@ -106,7 +105,7 @@ def mark_visible(
 def first_hits(
     scene: Scene, means: np.ndarray, origins: np.ndarray, directions: np.ndarray, margin_m: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Per ray, the distance to the first part that it meets or misses by under `margin_m`, and that part; else NaN and -1."""
+    """Per ray, the distance to the first part that it passes within `margin_m` of, and that part; or NaN and -1."""
     distance_m, hit = np.full(len(origins), math.nan), np.full(len(origins), -1)
     for part in range(len(means)):
         part_from_world = inverted(world_from_part(means[part], 0.0))

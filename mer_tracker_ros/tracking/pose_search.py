@@ -1,6 +1,7 @@
 """Finding one part in one set of frames."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,16 +12,24 @@ from mer_tracker_ros.tracking.motion import PART_DOF, RIGID_DOF, nudge, pose_off
 from mer_tracker_ros.tracking.scene import Scene
 from mer_tracker_ros.tracking.solver import Fit, fit_motion
 from mer_tracker_ros.tracking.surfel_matching import Matches, MatchSettings, Shot, match_surfels, new_matches
-from mer_tracker_ros.tune import T
 
-MIN_INLIERS = T("f_mininl", 6)
-_SAMPLES = T("f_n", 56)  # per pairing; halved at each coarser level
-_NEAR_PX, _WIDE_PX = T("f_search", 6), T("f_wide", 10)
-_MIN_SCORE, _MIN_CONTRAST = T("f_score", 0.6), T("f_contrast", 2.0)
-_ANCHOR_FLOOR_PX, _LATEST_FLOOR_PX = T("f_floor", 0.4), T("f_floorp", 0.5)
-_INDEPENDENT_MATCHES = T("f_indep", 30.0)
-_GOOD_SHARE = T("f_good", 0.5)
-_MIN_WIDE_INLIERS = T("f_wideinl", 10)  # a wide search finds more by chance
+MIN_INLIERS = 6
+_MIN_SCORE, _MIN_CONTRAST = 0.6, 2.0
+_ANCHOR_FLOOR_PX, _LATEST_FLOOR_PX = 0.3, 0.35
+_INDEPENDENT_MATCHES = 70.0
+_SLACK_PX, _SLACK_RAD, _SLACK_STRAIN = 3.0, 0.05, 1e-3  # so that a confident prediction cannot overrule the frames
+_CLEARLY_BETTER = 1.1
+_GOOD_SHARE = 0.5
+_MIN_WIDE_INLIERS = 10  # a wide search finds more by chance
+
+
+class _Effort(NamedTuple):
+    samples: int  # per pairing
+    search_px: int
+    measures_tilt: bool
+
+
+_NEAR, _WIDE, _FINAL = _Effort(56, 6, False), _Effort(24, 10, False), _Effort(56, 6, True)
 
 
 @dataclass(slots=True)
@@ -54,9 +63,9 @@ class PoseSearch:
 
     def find(self, prior_cov: np.ndarray, pixel_m: float) -> Sighting | None:
         """Search near the prediction; if too few patches agree, look wider at lower resolutions."""
-        slack = np.repeat([T("f_slack", 3.0) * pixel_m, T("f_slackr", 0.05), T("f_slacks", 1e-3)], [3, 3, 6])
+        slack = np.repeat([_SLACK_PX * pixel_m, _SLACK_RAD, _SLACK_STRAIN], [3, 3, 6])
         cov = prior_cov + np.diag(slack**2)
-        best = self._attempt(self.prior_mean, cov, 0)
+        best = self._attempt(self.prior_mean, cov, 0, _NEAR)
         starts = [(self.prior_mean, 1), (self.prior_mean, 2)]
         if prior_cov[0, 0] > (20 * pixel_m) ** 2:
             # After a long wait the part is as likely to be where it was last seen.
@@ -67,26 +76,23 @@ class PoseSearch:
                 break
             wide = cov.copy()
             wide[:RIGID_DOF, :RIGID_DOF] *= 4**coarser
-            rough = self._attempt(start, wide, coarser)
-            fine = rough and self._attempt(rough.mean, wide, 0)
+            rough = self._attempt(start, wide, coarser, _WIDE)
+            fine = rough and self._attempt(rough.mean, wide, 0, _NEAR)
             if (
                 fine
                 and fine.fit.inliers >= _MIN_WIDE_INLIERS
-                and (not best or fine.share > T("f_better", 1.1) * best.share)
+                and (not best or fine.share > _CLEARLY_BETTER * best.share)
             ):
                 best = fine
-        if best and T("f_again", 0):
-            best = self._attempt(best.mean, cov, 0) or best
-        return best
+        # Matched again from the found pose, the patches are warped and blurred more truly.
+        return best and (self._attempt(best.mean, cov, 0, _FINAL) or best)
 
-    def _attempt(self, around: np.ndarray, prior_cov: np.ndarray, coarser: int) -> Sighting | None:
-        matches, count, tried = new_matches(_SAMPLES * len(self.pairings)), 0, []
+    def _attempt(self, around: np.ndarray, prior_cov: np.ndarray, coarser: int, effort: _Effort) -> Sighting | None:
+        matches, count, tried = new_matches(effort.samples * len(self.pairings)), 0, []
         for pairing in self.pairings:
-            view, level, surfels = pairing.view, pairing.level + coarser, pairing.surfels[: _SAMPLES >> coarser]
+            view, level, surfels = pairing.view, pairing.level + coarser, pairing.surfels[: effort.samples]
             floor_px = _ANCHOR_FLOOR_PX if pairing.is_anchor else _LATEST_FLOOR_PX
-            settings = MatchSettings(
-                _WIDE_PX if coarser else _NEAR_PX, _MIN_SCORE, _MIN_CONTRAST, floor_px, not coarser
-            )
+            settings = MatchSettings(effort.search_px, _MIN_SCORE, _MIN_CONTRAST, floor_px, effort.measures_tilt)
             shot = Shot(view.pyramid[level], 0.0, 0.0, 0.5**level, view.viewpoint, around, 0.0, view.exposure_s)
             key = pairing.keyframe.shot(level)
             count = match_surfels(

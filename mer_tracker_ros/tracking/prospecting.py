@@ -1,7 +1,6 @@
 """Finding surface that nobody gave: around pixel queries and lone points, and where there are no queries."""
 
 import functools
-from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -15,15 +14,15 @@ from mer_tracker_ros.tracking.motion import PART_DOF
 from mer_tracker_ros.tracking.points import first_hits
 from mer_tracker_ros.tracking.scene import Scene, build_scene
 from mer_tracker_ros.tracking.surface import hull_surface
-from mer_tracker_ros.tune import T
 
-_SUPPORT_RADIUS = T("p_radius", 0.07)  # of the distance from the camera
-_SUPPORT_RAYS = T("p_rays", 12)  # per camera
-_LINK = T("p_link", 0.04)
-_SPACING_PX = T("p_spacing", 9.0)
-_QUERY_REACH_PX, _CORNER_REACH_PX = 21.0, 14.0
+_SUPPORT_RADIUS = 0.07  # of the distance from the camera
+_SUPPORT_RAYS = 12  # per camera
+_LINK = 0.04
+_SPACING_PX = 9.0
+_QUERY_REACH_PX, _MOVING_REACH_PX, _STILL_REACH_PX = 21.0, 28.0, 14.0
+_MOVING_VIEWS = 0.9
 _MIN_RAYS, _MAX_COMPANY = 150, 12  # few pixel queries get company, which gives the surface more places to start
-_HULL_NOISE_PX = 4.0
+_HULL_NOISE_PX, _HULL_MARGIN_PX = 8.0, 6.0
 _MOVING_GREY_LEVELS = 5
 
 
@@ -39,7 +38,7 @@ def thinned(cloud: Lifted, pixel_m: float, taken_xyz: np.ndarray) -> Lifted:
         return cloud
     xyz = np.concatenate([taken_xyz, cloud.xyz])
     pairs = KDTree(xyz).query_pairs(_SPACING_PX * pixel_m, output_type="ndarray")
-    keep = np.bincount(pairs.ravel(), minlength=len(xyz)) >= T("p_stray", 1)
+    keep = np.bincount(pairs.ravel(), minlength=len(xyz)) > 0
     for first, second in pairs[np.lexsort(pairs.T[::-1])].tolist():
         if keep[first]:
             keep[second] = second < len(taken_xyz)
@@ -80,7 +79,7 @@ def lift_queries(
         if (unsure := np.isnan(found.sigma_m)).any():
             hulls, centres = _hulls(joined(picked(found, ~unsure), cloud), pixel_m, range_m)
             hit_m, _ = first_hits(
-                hulls, centres, rays.origin[unsure], rays.direction[unsure], T("l_margin", 6.0) * pixel_m
+                hulls, centres, rays.origin[unsure], rays.direction[unsure], _HULL_MARGIN_PX * pixel_m
             )
             found.xyz[unsure], found.sigma_m[unsure] = picked(rays, unsure).lifted(hit_m, _HULL_NOISE_PX)
     better = np.isfinite(found.sigma_m) & ~(found.sigma_m >= lifted.sigma_m[asked])
@@ -113,10 +112,8 @@ def find_support(snapshot: Snapshot, xyz: np.ndarray) -> Lifted:
         distance_m = np.linalg.norm(centre - eye_of(view.viewpoint))
         rays.near_m[:], rays.far_m[:] = distance_m - 2 * radius_m, distance_m + 2 * radius_m
         bundles.append(rays)
-    cloud = snapshot.lift(functools.reduce(joined, bundles), T("p_reach", 0.8) * radius_m / pixel_m)[1]
-    cloud = thinned(
-        picked(cloud, np.linalg.norm(cloud.xyz - centre, axis=1) < T("p_far", 2.0) * radius_m), pixel_m, xyz
-    )
+    cloud = snapshot.lift(functools.reduce(joined, bundles), 0.8 * radius_m / pixel_m)[1]
+    cloud = thinned(picked(cloud, np.linalg.norm(cloud.xyz - centre, axis=1) < 2.0 * radius_m), pixel_m, xyz)
     # Only what can be reached from the given points in short steps is the same object.
     reached, frontier = np.zeros(len(cloud.xyz), np.bool_), xyz
     while len(frontier) and not reached.all():
@@ -147,14 +144,14 @@ def find_moving(before: Snapshot, masks: dict[int, np.ndarray], taken_xyz: np.nd
         looked += inside
         if camera in masks:
             agreed[inside] += masks[camera][tuple(uv[inside].round().astype(int).T[::-1])]
-    return picked(cloud, agreed >= T("s_agree", 0.9) * looked)
+    return picked(cloud, agreed >= _MOVING_VIEWS * looked)
 
 
 def find_anywhere(
     snapshot: Snapshot, taken_xyz: np.ndarray, corners: int, allowed: dict[int, np.ndarray] | None = None
 ) -> Lifted:
     """The surface around the best corners, in the cameras and pixels that are allowed."""
-    views: Sequence = [view for view in snapshot.frames.values() if allowed is None or view.camera in allowed]
+    views = [view for view in snapshot.frames.values() if allowed is None or view.camera in allowed]
     views = [view for view in views if view.camera in snapshot.depths] or views
     bundles = []
     for view in views:
@@ -165,7 +162,7 @@ def find_anywhere(
             )
         )
     cloud = (
-        snapshot.lift(functools.reduce(joined, bundles), T("s_reach", 28.0) if allowed else _CORNER_REACH_PX)[1]
+        snapshot.lift(functools.reduce(joined, bundles), _MOVING_REACH_PX if allowed else _STILL_REACH_PX)[1]
         if bundles
         else NOTHING_LIFTED
     )

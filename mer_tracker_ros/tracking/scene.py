@@ -43,6 +43,7 @@ class Scene(NamedTuple):
     radius_m: np.ndarray  # [P]
     has_shape: np.ndarray  # [P]
     is_solid: np.ndarray  # [P]
+    occludes: np.ndarray  # [P]
 
 
 class Outlook(NamedTuple):
@@ -68,6 +69,7 @@ def build_scene(part_ids: Sequence[int], surfaces: Sequence[Surface]) -> Scene:
         np.array([surface.radius_m for surface in surfaces], np.float64),
         np.array([surface.has_shape for surface in surfaces], np.bool_),
         np.array([surface.is_solid for surface in surfaces], np.bool_),
+        np.array([surface.occludes for surface in surfaces], np.bool_),
     )
 
 
@@ -84,6 +86,7 @@ def surface_of(scene: Scene, part: int) -> Surface:
         scene.radius_m[part],
         scene.has_shape[part],
         scene.is_solid[part],
+        scene.occludes[part],
     )
 
 
@@ -141,7 +144,7 @@ def find_occluders(scene: Scene, placement: np.ndarray, part: int, margin: float
     centre = row_of(placement[part], 4)
     distance = math.sqrt(dot(centre, centre))
     for other in range(len(placement)):
-        if other != part and scene.has_shape[other]:
+        if other != part and scene.occludes[other]:
             there = placement[other, 4, 0], placement[other, 4, 1], placement[other, 4, 2]
             other_distance = math.sqrt(dot(there, there))
             apart = along(unit(centre), there, -1 / other_distance)

@@ -82,7 +82,7 @@ def _agreement(a: Eye, b: Eye, point: Vector, normal: Vector, spacing_m: float, 
     correlation = np.float32(0)
     for k in range(_AREA):
         correlation += patches[0, k] * patches[1, k]
-    return correlation - _unlike(look_a, look_b)
+    return float(correlation) - _unlike(look_a, look_b)
 
 
 @kernel

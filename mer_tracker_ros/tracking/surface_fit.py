@@ -9,21 +9,15 @@ from mer_tracker_ros.geometry.matrices import eliminate
 from mer_tracker_ros.geometry.rigid import along, dot, row_of, tangents, unit
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.tracking.surface import FIRST_TRUST, Surface
-from mer_tracker_ros.tune import T
 
 _NEIGHBOURS = 7
-
-
-class FitSettings(NamedTuple):
-    depth_gain: float = T("g_depth", 1.0)
-    tilt_gain: float = T("g_tilt", 2.5)
-    memory: float = T("g_memory", 0.9)
-    tilt_sigma: float = T("g_tsigma", 0.45)
-    slope_sigma: float = T("g_slope", 0.2)
-    bend_sigma: float = T("g_bend", 0.5)
-    trust_gain: float = T("t_gain", 0.15)
-    trust_return: float = T("t_return", 0.01)
-    floor: float = T("g_floor", 0.25)
+_TILT_GAIN = 2.5  # the matcher's noise model is made for shifts, and is too cautious for shear
+_FIRST_TILT_SIGMA = 0.45  # radians
+_SLOPE_SIGMA, _BEND_SIGMA = 0.13, 0.5  # between neighbours
+_MEMORY = 0.9  # per match, once a surfel is well known
+_WELL_KNOWN_DEPTH, _WELL_KNOWN_TILT = 4.0, 200.0  # information: in that of the first guess, and per rad^2
+_MIN_SIGMA = 0.25  # of the first guess's
+_TRUST_GAIN, _TRUST_RETURN = 0.15, 0.01
 
 
 class SurfaceCorrection(NamedTuple):
@@ -47,7 +41,7 @@ class SurfaceBelief(NamedTuple):
 def new_belief(surface: Surface) -> SurfaceBelief:
     count = len(surface.xyz)
     tilt = np.zeros((count, 4, 3))
-    tilt[:, :3] = np.eye(3) / FitSettings().tilt_sigma ** 2
+    tilt[:, :3] = np.eye(3) / _FIRST_TILT_SIGMA**2
     depth = np.column_stack([surface.sigma_m**-2.0, np.zeros(count)])
     return SurfaceBelief(depth, tilt, surface.sigma_m.copy(), _nearest(surface.xyz, surface.normal))
 
@@ -70,24 +64,24 @@ def _nearest(xyz: np.ndarray, normal: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def absorb(belief: SurfaceBelief, trust: np.ndarray, correction: SurfaceCorrection, settings: FitSettings) -> None:
+def absorb(belief: SurfaceBelief, trust: np.ndarray, correction: SurfaceCorrection) -> None:
     # A surfel that lies in the air or on blank paint keeps failing. It is left out, and tried again after a while.
     for i in range(len(trust)):
-        trust[i] += settings.trust_return * (FIRST_TRUST - trust[i])
+        trust[i] += _TRUST_RETURN * (FIRST_TRUST - trust[i])
     for i in correction.tried:
-        trust[i] *= 1 - settings.trust_gain
+        trust[i] *= 1 - _TRUST_GAIN
     for i in correction.surfel:
-        trust[i] = min(trust[i] + settings.trust_gain, 1.0)
+        trust[i] = min(trust[i] + _TRUST_GAIN, 1.0)
     for n in range(len(correction.surfel)):
         i = correction.surfel[n]
         # Matches against one keyframe repeat its errors, so what is known stops growing.
-        keep = settings.memory if belief.depth[i, 0] > 4 / belief.first_sigma_m[i] ** 2 else 1.0
+        keep = _MEMORY if belief.depth[i, 0] > _WELL_KNOWN_DEPTH / belief.first_sigma_m[i] ** 2 else 1.0
         for k in range(2):
-            belief.depth[i, k] = keep * belief.depth[i, k] + settings.depth_gain * correction.depth[n, k]
-        keep = settings.memory if belief.tilt[i, 0, 0] + belief.tilt[i, 1, 1] + belief.tilt[i, 2, 2] > 200 else 1.0
+            belief.depth[i, k] = keep * belief.depth[i, k] + correction.depth[n, k]
+        keep = _MEMORY if belief.tilt[i, 0, 0] + belief.tilt[i, 1, 1] + belief.tilt[i, 2, 2] > _WELL_KNOWN_TILT else 1.0
         for row in range(4):
             for k in range(3):
-                belief.tilt[i, row, k] = keep * belief.tilt[i, row, k] + settings.tilt_gain * correction.tilt[n, row, k]
+                belief.tilt[i, row, k] = keep * belief.tilt[i, row, k] + _TILT_GAIN * correction.tilt[n, row, k]
 
 
 @kernel
@@ -101,9 +95,7 @@ def _add_cost(system: np.ndarray, gradient: tuple[float, float, float], residual
 
 
 @kernel
-def relax(
-    xyz: np.ndarray, normal: np.ndarray, sigma_m: np.ndarray, belief: SurfaceBelief, settings: FitSettings
-) -> None:
+def relax(xyz: np.ndarray, normal: np.ndarray, sigma_m: np.ndarray, belief: SurfaceBelief) -> None:
     """One sweep, in place, towards the smooth surface that fits the belief."""
     system, tilt = np.empty((3, 4)), belief.tilt
     for i in range(len(xyz)):
@@ -130,11 +122,11 @@ def relax(
             # On a plane, on a sphere and across an edge, the chord is square to the mean of the two normals.
             mean = unit(along(up, other, 1.0))
             gradient = dot(mean, up), -dot(apart, axes[0]) / 2, -dot(apart, axes[1]) / 2
-            spread_m = settings.slope_sigma * (3 - 2 * dot(up, other)) * math.sqrt(dot(apart, apart))
+            spread_m = _SLOPE_SIGMA * (3 - 2 * dot(up, other)) * math.sqrt(dot(apart, apart))
             _add_cost(system, gradient, dot(mean, apart), math.sqrt(spread_m**2 + 0.5 * sigma_m[j] ** 2))
-            _add_cost(system, (0.0, 1.0, 0.0), dot(other, axes[0]), settings.bend_sigma)
-            _add_cost(system, (0.0, 0.0, 1.0), dot(other, axes[1]), settings.bend_sigma)
-        sigma_m[i] = max(1 / math.sqrt(belief.depth[i, 0]), settings.floor * belief.first_sigma_m[i])
+            _add_cost(system, (0.0, 1.0, 0.0), dot(other, axes[0]), _BEND_SIGMA)
+            _add_cost(system, (0.0, 0.0, 1.0), dot(other, axes[1]), _BEND_SIGMA)
+        sigma_m[i] = max(1 / math.sqrt(belief.depth[i, 0]), _MIN_SIGMA * belief.first_sigma_m[i])
         eliminate(system, 3, 4)
         xyz[i, 0], xyz[i, 1], xyz[i, 2] = along(point, up, system[0, 3])
         turned = unit(along(along(up, axes[0], system[1, 3]), axes[1], system[2, 3]))

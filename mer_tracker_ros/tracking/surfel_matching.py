@@ -9,6 +9,7 @@ from mer_tracker_ros.geometry.rigid import (
     Affine,
     Vector,
     along,
+    composed,
     inverted,
     map_direction,
     map_transposed,
@@ -20,10 +21,11 @@ from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.matcher import Pixel, Scratch, Warp, match_patch, measure_shear, missing_blur, warped
 from mer_tracker_ros.tracking.motion import PART_DOF, pose_gradient, world_from_part
-from mer_tracker_ros.tracking.scene import Scene, camera_from_part, pixel_of
+from mer_tracker_ros.tracking.scene import Scene, camera_from_part, camera_from_world, pixel_of
 from mer_tracker_ros.tracking.solver import ROW
 
 _STEP = 1e-3  # of the part's radius, for derivatives
+_MOVED_PX = 2.5
 _MAX_STRETCH = 3.0  # a patch warped further than this no longer looks the same
 
 
@@ -106,6 +108,7 @@ def match_surfels(
     key_later = camera_from_part(key.viewpoint, key.mean, key.dt_s + 1e-3)
     later = camera_from_part(shot.viewpoint, shot.mean, shot.dt_s + 1e-3)
     world_pose = world_from_part(shot.mean, shot.dt_s)
+    unmoved = composed(camera_from_world(shot.viewpoint, shot.dt_s), world_from_part(key.mean, key.dt_s))
     part_from_world = inverted(world_pose)
     key_lens, lens, step = key.viewpoint.lens, shot.viewpoint.lens, _STEP * scene.radius_m[part]
     for k in range(len(surfels)):
@@ -132,6 +135,12 @@ def match_surfels(
             key.image, key_pixel, warp, blur, shot.image, pixel, settings.search_px, settings.min_contrast, scratch
         )
         if not match.score > settings.min_score:
+            continue
+
+        # A patch that stayed where it was while the part moved on is background, or a still occluder.
+        stayed = pixel_of(lens, unmoved, point)
+        back_u, back_v = (stayed[0] - at[0]) * shot.scale, (stayed[1] - at[1]) * shot.scale
+        if back_u**2 + back_v**2 > _MOVED_PX**2 and (match.du - back_u) ** 2 + (match.dv - back_v) ** 2 < 1:
             continue
 
         # The surface may lie off its proxy, which shifts the match along this parallax.

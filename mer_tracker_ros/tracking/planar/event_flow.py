@@ -6,7 +6,7 @@ import numpy as np
 
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S
-from mer_tracker_ros.tracking.event_images import choose_width, slice_picture
+from mer_tracker_ros.tracking.event_images import MAX_TRAVEL_PX, choose_width, slice_pair
 from mer_tracker_ros.tracking.matcher import NO_BLUR, NO_WARP, PATCH_RADIUS, Match, match_patch, new_scratch
 from mer_tracker_ros.tracking.motion import AT_REST, JOLT_S, MEASURED, Evidence, Motion
 
@@ -14,7 +14,6 @@ _SEARCH_PX = 4
 _MIN_SCORE = 0.6
 _FLOOR_PX = 0.25
 _ENOUGH_ACTIVITY, _MIN_ACTIVITY = 0.35, 0.15
-_MAX_TRAVEL_PX = 6.0
 _REST_PX_PER_SLICE = 0.03
 
 
@@ -43,11 +42,9 @@ def measure_flow(
     for n in range(len(prior.mean)):
         u, v, rate_u, rate_v = prior.mean[n, 0], prior.mean[n, 1], prior.mean[n, 2], prior.mean[n, 3]
         travel_px = math.sqrt(rate_u**2 + rate_v**2) / SLICES_PER_S
-        if not (in_sight[n] and 0 <= u < width and 0 <= v < height and travel_px < 4 * _MAX_TRAVEL_PX):
+        if not (in_sight[n] and 0 <= u < width and 0 <= v < height and travel_px < 4 * MAX_TRAVEL_PX):
             continue
-        index, busy = choose_width(
-            sums, intact_slices, prior.mean[n : n + 1], travel_px, _ENOUGH_ACTIVITY, _MAX_TRAVEL_PX
-        )
+        index, busy = choose_width(sums, intact_slices, prior.mean[n : n + 1], travel_px, _ENOUGH_ACTIVITY)
         slices = SLICE_WIDTHS[index]
         if silence_is_rest and busy < _MIN_ACTIVITY and travel_px < _REST_PX_PER_SLICE:
             evidence.kind[n], evidence.around[n, 0], evidence.around[n, 1] = AT_REST, u, v
@@ -55,10 +52,7 @@ def measure_flow(
         if busy < _MIN_ACTIVITY or (slice_index + n) % slices:
             continue
         border = PATCH_RADIUS + _SEARCH_PX + 2 + int(1.5 * slices * travel_px)
-        left, top = max(int(u) - border, 2), max(int(v) - border, 2)
-        across, down = min(int(u) + border, width - 2) - left, min(int(v) + border, height - 2) - top
-        earlier = slice_picture(sums[index + 1], sums[index + 2], left, top, across, down)
-        newest = slice_picture(sums[0], sums[index + 1], left, top, across, down)
+        earlier, newest, left, top = slice_pair(sums, index, (u, v), (u, v), border)
         key_s, shot_s = (1 - 1.5 * slices) / SLICES_PER_S, (1 - 0.5 * slices) / SLICES_PER_S
         key_pixel = u - left + rate_u * key_s, v - top + rate_v * key_s
         pixel = u - left + rate_u * shot_s, v - top + rate_v * shot_s

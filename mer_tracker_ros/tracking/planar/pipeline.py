@@ -51,12 +51,18 @@ class _Points(NamedTuple):
     in_sight: np.ndarray  # it was found in the latest frame
 
 
+def _new_points(t_ns: int, ids: np.ndarray) -> _Points:
+    return _Points(
+        ids, np.full(len(ids), t_ns, np.int64), np.full(len(ids), t_ns, np.int64), np.ones(len(ids), np.bool_)
+    )
+
+
 class Pipeline2D:
     def __init__(self, rig: Rig, config: Config, stopwatch: Stopwatch, free_ids: Iterator[int] | None) -> None:
         """With `free_ids` it chooses points itself."""
         self._camera, self._config, self._stopwatch, self._free_ids = rig.cameras[0], config, stopwatch, free_ids
         self._kalman, self._lifetime = KalmanFusion(_DYNAMICS), Lifetime()
-        self._points, self._templates = _Points(*np.zeros((3, 0), np.int64), np.zeros(0, np.bool_)), new_templates(0)
+        self._points, self._templates = _new_points(0, np.zeros(0, np.int64)), new_templates(0)
         self._frame: FrameView | None = None
         self._seeded_ns: int | None = None
 
@@ -92,7 +98,7 @@ class Pipeline2D:
 
     def _add(self, t_ns: int, ids: np.ndarray, uv: np.ndarray) -> None:
         self._kalman.add(t_ns, uv, np.full(uv.shape, _NOISE_WIDTHS2_PER_S3 * self._camera.width**2))
-        self._points = joined(self._points, _Points(ids, *np.full((2, len(ids)), t_ns), np.ones(len(ids), np.bool_)))
+        self._points = joined(self._points, _new_points(t_ns, ids))
         self._templates = joined(self._templates, new_templates(len(ids)))
 
     def _on_events(self, step: EventStep) -> None:

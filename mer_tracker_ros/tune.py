@@ -1,8 +1,0 @@
-"""Constants that are still being tuned can be overridden from the environment."""
-
-import os
-from typing import Any
-
-
-def T(name: str, default: Any) -> Any:
-    return type(default)(os.environ.get("T_" + name, default))
