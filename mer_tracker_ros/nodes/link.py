@@ -11,7 +11,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from mer_tracker_ros.live.remote import Server
 from mer_tracker_ros.msg import StageData
-from mer_tracker_ros.nodes.process import spinning, stopping
+from mer_tracker_ros.nodes.process import check_stopping, spinning
 
 # Kept, so that the nodes may start in any order and a restarted one hears the call that is waiting.
 _QOS = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -36,8 +36,7 @@ class TopicLink:
         self._publisher.publish(_CDR.pack(_LITTLE_ENDIAN, len(data)) + data)
 
     def receive(self, timeout_s: float) -> memoryview | None:
-        if stopping.is_set():
-            raise KeyboardInterrupt
+        check_stopping()
         with suppress(queue.Empty):
             return memoryview(self._received.get(timeout=timeout_s))[_CDR.size :]
         return None

@@ -12,7 +12,7 @@ import rclpy.logging
 from rclpy.signals import SignalHandlerOptions
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.nodes.process import stopping
+from mer_tracker_ros.nodes.process import running, stopping
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 # Each has a function of the executable's name.
@@ -46,31 +46,31 @@ class _ToRosLog(logging.Handler):
 
 
 def _interrupt(*_: Any) -> None:
-    """Only once: the terminal and `ros2 launch` each send a signal, and the second would break the clean-up."""
-    if not stopping.is_set():
-        stopping.set()
-        raise KeyboardInterrupt
+    """It never raises: an exception that lands while a Numba kernel is returning crashes the process."""
+    if stopping.is_set():  # the terminal and `ros2 launch` each send a signal
+        return
+    stopping.set()
+    if not running.is_set():  # still compiling or rendering, so there is nothing to save
+        rclpy.try_shutdown()
+        os._exit(0)
 
 
 def main(executable: str) -> NoReturn:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     log, status = logging.getLogger("mer_tracker_ros"), 0
     try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         for number in _SIGNALS:
             signal.signal(number, _interrupt)
-        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         log.addHandler(_ToRosLog(executable))
         log.setLevel(logging.INFO)
         getattr(import_module(f"mer_tracker_ros.nodes.{_MODULES[executable]}"), executable)()
-    except KeyboardInterrupt:
+    except KeyboardInterrupt:  # from `check_stopping`
         pass
     except (InputError, OSError) as error:
         stopping.set()
         log.error("%s", error)
         status = 1
-    except Exception:
-        if not stopping.is_set():  # an interrupt inside a library can come out as any error
-            raise
     finally:
         stopping.set()
         rclpy.try_shutdown()

@@ -17,7 +17,7 @@ from mer_tracker_ros.io.ros_messages import stamp_ns
 from mer_tracker_ros.io.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE, typestore
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.nodes.conversions import message_class
-from mer_tracker_ros.nodes.process import stopping
+from mer_tracker_ros.nodes.process import check_stopping
 
 _log = logging.getLogger(__name__)
 
@@ -102,7 +102,8 @@ class Player:
 
     @staticmethod
     def _sleep(seconds: float) -> None:
-        if seconds > 0:
-            time.sleep(seconds)
-        if stopping.is_set():
-            raise KeyboardInterrupt
+        check_stopping()
+        while seconds > 0:
+            time.sleep(min(seconds, 0.1))
+            seconds -= 0.1
+            check_stopping()

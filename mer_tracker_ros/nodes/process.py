@@ -26,12 +26,18 @@ _log = logging.getLogger(__name__)
 
 NAMESPACE = "mer_tracker"  # unless it is remapped
 
-stopping = threading.Event()
+running, stopping = threading.Event(), threading.Event()
 
 _Model = TypeVar("_Model", bound=BaseModel)
 # One parameter file may serve all the nodes, so each lets the others' names pass.
 _KNOWN = {name for model in (Config, *settings.MODELS) for name in model.model_fields}
 _KNOWN |= {"use_sim_time", "start_type_description_service"}
+
+
+def check_stopping() -> None:
+    """Every loop that waits calls this."""
+    if stopping.is_set():
+        raise KeyboardInterrupt
 
 
 def new_node(name: str) -> Node:
@@ -112,6 +118,7 @@ def spinning(node: Node) -> Iterator[None]:
             stopping.set()
 
     thread = threading.Thread(target=spin, name="receiver")
+    running.set()
     thread.start()
     try:
         yield

@@ -20,7 +20,7 @@ from mer_tracker_ros.live.settings import InputSettings, PointSettings, ReplaySe
 from mer_tracker_ros.messages import Tracks
 from mer_tracker_ros.msg import PointTrack3D
 from mer_tracker_ros.nodes.player import Player, bag_calibration, bag_records, bag_types, serialized
-from mer_tracker_ros.nodes.process import declare, new_node, spinning, stopping
+from mer_tracker_ros.nodes.process import check_stopping, declare, new_node, spinning, stopping
 
 _log = logging.getLogger(__name__)
 
@@ -80,14 +80,15 @@ def replay() -> None:
 
 
 def _until_quiet(received: "queue.SimpleQueue[bytes]", playing: "Future[None]") -> Iterator[tuple[Tracks, str]]:
-    patience_s = _FIRST_TICK_S
+    patience_s, quiet_s = _FIRST_TICK_S, 0.0
     while True:
+        check_stopping()
         is_over = playing.done()
         if is_over:
             playing.result()
         try:
-            yield deserialize(received.get(timeout=patience_s if is_over else 0.1))
-            patience_s = _QUIET_S
+            yield deserialize(received.get(timeout=0.1))
+            patience_s, quiet_s = _QUIET_S, 0.0
         except queue.Empty:
-            if is_over:
+            if is_over and (quiet_s := quiet_s + 0.1) > patience_s:
                 return

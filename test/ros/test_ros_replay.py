@@ -70,6 +70,18 @@ def test_the_benchmark_reports_latency_and_load(graph, tiny_rig):
     assert 0 < from_packet_ms < from_tick_ms and "all else" in benchmark.log
 
 
+def test_ctrl_c_ends_a_node_that_is_starting_and_keeps_a_replay_so_far(graph, tiny_rig, rig_file):
+    starting = graph.start("sim_driver")
+    graph.until(lambda: "rendering" in starting.log)
+    assert starting.interrupt() == 0
+    ticks = graph.collect_tracks()
+    graph.start("tracker", rig=rig_file)
+    replay = graph.start("replay", bag=tiny_rig / "bag", speed=0.05)
+    graph.until(lambda: len(ticks) > 10)
+    assert replay.interrupt() == 0
+    assert 5 < len(read_tracks(graph.folder / "tracks.partial.mcap").t_ns) < 60
+
+
 def test_each_pass_of_a_looping_bag_is_tracked_with_new_ids(graph, tiny_rig, rig_file):
     ticks = graph.collect_tracks()
     tracker = graph.start("tracker", rig=rig_file, queries=tiny_rig / "queries.csv", max_backlog_ms=5000)
