@@ -35,8 +35,8 @@ def warm_up(rig: Rig) -> None:
                 tracker.push(Frame(camera.name, t_ns, image))
             if has_depth and step % 4 == 0 and step > 4:
                 tracker.push(Depth(camera.name, t_ns, np.ones(image.shape, np.float32)))
-        if step == 8 and has_frames:
-            tracker.add_queries([Query(1, t_ns, (lens.cx, lens.cy), "0")])
+        if step == 12 and has_frames:
+            tracker.add_queries([Query(1, t_ns, (_SIDE_PX - 8.0, 8.0), "0")])
     tracker.finish()
     if has_events:
         packet = np.array([0x8000, 0x6000, 0x0001, 0x2001], np.uint16).tobytes()  # one event

@@ -37,6 +37,7 @@ _USUAL_NOISE = np.array([15.0, 1500.0, 100.0])[_GROUPS]  # per s^3, with lengths
 _RELAX_EVERY_NS = 25_000_000
 _HINGE_MEMORY = 600.0  # in matches
 _DOUBT_GAIN = 0.15
+ADRIFT_DOUBT = 0.62
 _PROVEN_TRAVEL_PX = 6.0
 _FIRST_FACING = 0.25
 _MAX_SIGMA_PX = 38.0  # past this a point is more often wrong than right
@@ -108,7 +109,9 @@ class Fusion3D:
         travel_px = np.linalg.norm(evidence.around[:, :3] - parts.rest_pose[:, :3], axis=1) / parts.pixel_m
         scene.occludes[scene.has_shape & (findings.agreement > 0.5) & (travel_px > _PROVEN_TRAVEL_PX)] = True
         tried = findings.agreement >= 0
-        parts.doubt[tried] += _DOUBT_GAIN * (1 - findings.agreement[tried] - parts.doubt[tried])
+        # A part that has slipped soon agrees with its latest pictures again, of whatever it slipped onto.
+        doubt = np.where((parts.doubt > ADRIFT_DOUBT) & ~findings.anchored, 1, 1 - findings.agreement)
+        parts.doubt[tried] += _DOUBT_GAIN * (doubt - parts.doubt)[tried]
         for part in np.flatnonzero((evidence.kind == MEASURED) & scene.has_shape).tolist():
             surface, part_id = surface_of(scene, part), int(scene.part_ids[part])
             shape = self._shapes.get(part_id) or self._shapes.setdefault(part_id, _Shape(new_belief(surface)))

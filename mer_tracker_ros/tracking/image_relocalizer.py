@@ -39,6 +39,7 @@ _RENEW_NS = {MEASURED: 0, NOTHING: round(0.09 * NS_PER_S), AT_REST: NS_PER_S // 
 class Findings(NamedTuple):
     evidence: Evidence
     agreement: np.ndarray  # [P], the share of patches that agree; NaN where none could be tried
+    anchored: np.ndarray  # [P], an old picture confirms the pose
     corrections: dict[int, SurfaceCorrection]  # by part
     cut_gains: dict[int, tuple[np.ndarray, int]]  # and the matches behind them
 
@@ -63,6 +64,7 @@ class ImageRelocalizer:
             findings.agreement[part] = found.share if found else 0
             if found is None or found.share < _MIN_SHARE:
                 continue
+            findings.anchored[part] = found.is_anchored
             _record(findings.evidence, part, found.around, found.fit)
             # A part that was thought to rest has covered this distance within about one frame.
             if not mean[PART_DOF:].any():
@@ -95,8 +97,13 @@ class ImageRelocalizer:
             findings.corrections[part] = SurfaceCorrection(used[good], depth, np.zeros((len(depth), 4, 3)), used[good])
         return findings
 
-    def remember(self, step: FrameStep, scene: Scene, motion: Motion, kind: np.ndarray, first_part: int = 0) -> None:
-        """Keep the frames in which the parts were found, and each part's first. `kind` is the frames' evidence."""
+    def remember(
+        self, step: FrameStep, scene: Scene, motion: Motion, kind: np.ndarray, adrift: np.ndarray, first_part: int = 0
+    ) -> None:
+        """Keep the frames in which the parts were found, and each part's first. `kind` is the frames' evidence.
+
+        A part that is `adrift` gets no new anchors, so that it can only be confirmed by pictures from before.
+        """
         self._albums = {part_id: self._albums.get(part_id) or Album() for part_id in scene.part_ids.tolist()}
         for view in step.views:
             placement = parts_from_camera(view.viewpoint, motion.mean)
@@ -109,7 +116,12 @@ class ImageRelocalizer:
                 keyframe = Keyframe(
                     view.t_ns, view.pyramid, 0, 0, view.viewpoint, mean, view.exposure_s, seen, direction
                 )
-                if (how != NOTHING or not latest) and np.count_nonzero(seen) >= 3 and album.wants(direction):
+                if (
+                    (how != NOTHING or not latest)
+                    and np.count_nonzero(seen) >= 3
+                    and not adrift[part]
+                    and album.wants(direction)
+                ):
                     centre_uv = project_point(view.viewpoint.lens, *placement[part, 4])
                     keyframe = keyframe.cropped(centre_uv, _radius_px(scene, placement, part, view))
                     album.store(keyframe)
@@ -149,7 +161,9 @@ class ImageRelocalizer:
 
 
 def _no_findings(t_ns: int, parts: int) -> Findings:
-    return Findings(no_evidence(t_ns, False, parts, PART_DOF), np.full(parts, np.nan), {}, {})
+    return Findings(
+        no_evidence(t_ns, False, parts, PART_DOF), np.full(parts, np.nan), np.zeros(parts, np.bool_), {}, {}
+    )
 
 
 def _radius_px(scene: Scene, placement: np.ndarray, part: int, view: FrameView) -> float:

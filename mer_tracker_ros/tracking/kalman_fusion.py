@@ -21,9 +21,9 @@ class KalmanFusion:
         self._motions = [newborn(0, nobody, nobody, dynamics)]  # before each piece of evidence, and after the last
         self._forgotten_ns = -(2**63)
 
-    def expect_period(self, period_s: float) -> None:
-        """For rigs without events: how far apart each camera's frames are."""
-        self._dynamics = self._quick_dynamics.paced(period_s)
+    def expect_period(self, period_s: float, misalignment_s3: float = 0.0) -> None:
+        """For rigs without events: how far apart each camera's frames are, and how far the cameras disagree."""
+        self._dynamics = self._quick_dynamics.paced(period_s, misalignment_s3)
 
     def add(self, t_ns: int, poses: np.ndarray, usual_noise: np.ndarray) -> None:
         """New parts take the next indices."""

@@ -55,7 +55,10 @@ def eye_of(viewpoint: Viewpoint) -> np.ndarray:
 
 
 def rays_of(camera: int, viewpoint: Viewpoint, uv: np.ndarray) -> Rays:
-    count, direction = len(uv), unproject_pixels(viewpoint.lens, uv) @ viewpoint.camera_from_world[:3, :3]
+    count, direction = (
+        len(uv),
+        unproject_pixels(viewpoint.lens, np.ascontiguousarray(uv)) @ viewpoint.camera_from_world[:3, :3],
+    )
     origin, pixel_rad = np.tile(eye_of(viewpoint), (count, 1)), np.full(count, 1 / viewpoint.lens[0])
     return Rays(np.full(count, camera), uv, origin, direction, pixel_rad, np.zeros(count), np.full(count, np.inf))
 

@@ -55,12 +55,14 @@ class Dynamics(NamedTuple):
     slip_s: float  # the pose strays from the integral of its rate, by this times the squared rate per second
     memory_s: float  # of the agility
     caution: float  # the noise is kept this many times above what the corrections show
+    misalignment_s3: float = 0.0  # each measurement of the pose may be off by this much of the usual noise
 
-    def paced(self, period_s: float) -> "Dynamics":
+    def paced(self, period_s: float, misalignment_s3: float) -> "Dynamics":
         """For evidence that comes this far apart: it can only follow gentler motion, and its timing is looser."""
         most = self.max_agility * min(_SLOW_EVIDENCE_S / period_s, 1.0) ** 3
         return self._replace(
             max_agility=most,
+            misalignment_s3=misalignment_s3,
             slip_s=max(self.slip_s, _SLIP_PER_PERIOD * period_s),
             memory_s=max(self.memory_s, 3 * period_s),
         )
@@ -276,6 +278,8 @@ def updated(motion: Motion, evidence: Evidence, dynamics: Dynamics) -> Motion:
         if evidence.kind[part] == MEASURED:
             _predict(out, part, dt_s, dynamics)
             jump = evidence.jump[part]
+            for i in range(dof):
+                cov[i, i] += dynamics.misalignment_s3 * out.usual_noise[part, i]
             for i in range(2 * dof):
                 for j in range(2 * dof):
                     cov[i, j] += jump[i] * jump[j]

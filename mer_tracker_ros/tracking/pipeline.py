@@ -11,7 +11,7 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick, Viewpoint
 from mer_tracker_ros.tracking.births import QueryQueue, Seeder
 from mer_tracker_ros.tracking.event_patch_tracker import EventPatchTracker
-from mer_tracker_ros.tracking.fusion_3d import PART_DYNAMICS, Fusion3D
+from mer_tracker_ros.tracking.fusion_3d import ADRIFT_DOUBT, PART_DYNAMICS, Fusion3D
 from mer_tracker_ros.tracking.image_relocalizer import ImageRelocalizer
 from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.lifting import Snapshot
@@ -26,6 +26,8 @@ from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
 _SAME_MOMENT_NS = 2_000_000
 _JUST_STARTED_NS = 40_000_000
+# About 2 px and a degree. Without it, errors of calibration between frames a millisecond apart would read as speed.
+_MISALIGNMENT_S3 = 3e-7
 _SETTLED_SHARE = 0.5
 _SUPPORT_TRIES = 2
 _REGROUP_EVERY_NS = 25_000_000
@@ -63,7 +65,7 @@ class Pipeline3D:
             if isinstance(step, FrameStep):
                 self._fusion.lifetime.note_frame_period(self._images.period_s)
                 if not self._has_events:
-                    self._kalman.expect_period(self._images.period_s)
+                    self._kalman.expect_period(self._images.period_s, _MISALIGNMENT_S3)
                 self._seed(step.t_ns)
             if not (len(self._table.points.id) and self._kalman.remembers(step.t_ns)):
                 continue
@@ -115,7 +117,9 @@ class Pipeline3D:
         self._kalman.update(findings.evidence)
         motion = self._kalman.estimate(step.t_ns)
         self._stopwatch.lap("Kalman fusion")
-        self._relocalizer.remember(step, self._table.scene, motion, findings.evidence.kind)
+        self._relocalizer.remember(
+            step, self._table.scene, motion, findings.evidence.kind, self._table.parts.doubt > ADRIFT_DOUBT
+        )
         self._stopwatch.lap("image relocalizer")
         self._fusion.note_findings(findings)
         settle(self._table, step.t_ns, motion, findings.agreement > _SETTLED_SHARE)
@@ -158,7 +162,12 @@ class Pipeline3D:
                 step, then = FrameStep(view.t_ns, (view,)), self._kalman.estimate(view.t_ns)
                 still_parts(self._table, step.views, step.t_ns, then)
                 self._relocalizer.remember(
-                    step, self._table.scene, then, np.full(len(then.mean), NOTHING), len(motion.mean)
+                    step,
+                    self._table.scene,
+                    then,
+                    np.full(len(then.mean), NOTHING),
+                    np.zeros(len(then.mean), np.bool_),
+                    len(motion.mean),
                 )
 
     def _support(self, wanted: np.ndarray, t_ns: int, at_rest: bool) -> bool:

@@ -10,7 +10,7 @@ from mer_tracker_ros.tracking.keyframes import Keyframe
 from mer_tracker_ros.tracking.matcher import Scratch
 from mer_tracker_ros.tracking.motion import PART_DOF, RIGID_DOF, nudge, pose_offset
 from mer_tracker_ros.tracking.scene import Scene
-from mer_tracker_ros.tracking.solver import Fit, fit_motion
+from mer_tracker_ros.tracking.solver import INLIER_CHI2, Fit, fit_motion
 from mer_tracker_ros.tracking.surfel_matching import Matches, MatchSettings, Shot, match_surfels, new_matches
 
 MIN_INLIERS = 6
@@ -18,6 +18,8 @@ _MIN_SCORE, _MIN_CONTRAST = 0.6, 2.0
 _ANCHOR_FLOOR_PX, _LATEST_FLOOR_PX = 0.3, 0.35
 _INDEPENDENT_MATCHES = 70.0
 _SLACK_PX, _SLACK_RAD, _SLACK_STRAIN = 3.0, 0.05, 1e-3  # so that a confident prediction cannot overrule the frames
+_ANCHORED_SHARE = 0.35
+_SURE_PX = 8.0
 _CLEARLY_BETTER = 1.1
 _GOOD_SHARE = 0.5
 _MIN_WIDE_INLIERS = 10  # a wide search finds more by chance
@@ -51,6 +53,7 @@ class Sighting:
     fit: Fit
     tried: np.ndarray  # the surfel of each patch that was looked for
     share: float  # of the patches tried, how many agree
+    is_anchored: bool  # an old picture agrees, not only the latest
 
 
 @dataclass(slots=True)
@@ -60,14 +63,16 @@ class PoseSearch:
     pairings: list[Pairing]
     prior_mean: np.ndarray
     scratch: Scratch
+    is_sure: bool = True  # of the prediction
 
     def find(self, prior_cov: np.ndarray, pixel_m: float) -> Sighting | None:
         """Search near the prediction; if too few patches agree, look wider at lower resolutions."""
         slack = np.repeat([_SLACK_PX * pixel_m, _SLACK_RAD, _SLACK_STRAIN], [3, 3, 6])
+        self.is_sure = bool(prior_cov[0, 0] < (_SURE_PX * pixel_m) ** 2)
         cov = prior_cov + np.diag(slack**2)
         best = self._attempt(self.prior_mean, cov, 0, _NEAR)
         starts = [(self.prior_mean, 1), (self.prior_mean, 2)]
-        if prior_cov[0, 0] > (20 * pixel_m) ** 2:
+        if not self.is_sure:
             # After a long wait the part is as likely to be where it was last seen.
             last_seen = max((pairing.keyframe for pairing in self.pairings), key=lambda keyframe: keyframe.t_ns).mean
             starts.append((np.concatenate([last_seen[:PART_DOF], np.zeros(PART_DOF)]), 2))
@@ -89,16 +94,20 @@ class PoseSearch:
 
     def _attempt(self, around: np.ndarray, prior_cov: np.ndarray, coarser: int, effort: _Effort) -> Sighting | None:
         matches, count, tried = new_matches(effort.samples * len(self.pairings)), 0, []
+        ends = [0]
         for pairing in self.pairings:
             view, level, surfels = pairing.view, pairing.level + coarser, pairing.surfels[: effort.samples]
             floor_px = _ANCHOR_FLOOR_PX if pairing.is_anchor else _LATEST_FLOOR_PX
-            settings = MatchSettings(effort.search_px, _MIN_SCORE, _MIN_CONTRAST, floor_px, effort.measures_tilt)
+            settings = MatchSettings(
+                effort.search_px, _MIN_SCORE, _MIN_CONTRAST, floor_px, effort.measures_tilt, self.is_sure
+            )
             shot = Shot(view.pyramid[level], 0.0, 0.0, 0.5**level, view.viewpoint, around, 0.0, view.exposure_s)
             key = pairing.keyframe.shot(level)
             count = match_surfels(
                 self.scene, self.part, surfels, key, shot, settings, 1.0, self.scratch, matches, count
             )
             tried.append(surfels)
+            ends.append(count)
         if count < MIN_INLIERS:
             return None
         matches = Matches(*(column[:count] for column in matches))
@@ -107,5 +116,12 @@ class PoseSearch:
             return None
         mean = around.copy()
         nudge(mean, fit.change)
+        is_anchored = any(
+            pairing.is_anchor
+            and np.count_nonzero(fit.chi2[first:end] < INLIER_CHI2) > _ANCHORED_SHARE * (len(surfels) + 4)
+            for pairing, surfels, first, end in zip(self.pairings, tried, ends, ends[1:], strict=False)
+        )
         # A handful of patches can all agree by chance.
-        return Sighting(around, mean, matches, fit, np.concatenate(tried), fit.inliers / (sum(map(len, tried)) + 4))
+        return Sighting(
+            around, mean, matches, fit, np.concatenate(tried), fit.inliers / (sum(map(len, tried)) + 4), is_anchored
+        )

@@ -18,9 +18,9 @@ from mer_tracker_ros.tracking.surface import hull_surface
 _SUPPORT_RADIUS = 0.07  # of the distance from the camera
 _SUPPORT_RAYS = 12  # per camera
 _LINK = 0.04
-_SPACING_PX = 9.0
+_SPACING_PX = 7.0
 _QUERY_REACH_PX, _MOVING_REACH_PX, _STILL_REACH_PX = 21.0, 28.0, 14.0
-_MOVING_VIEWS = 0.9
+_MOVING_VIEWS = 0.7
 _MIN_RAYS, _MAX_COMPANY = 150, 12  # few pixel queries get company, which gives the surface more places to start
 _HULL_NOISE_PX, _HULL_MARGIN_PX = 8.0, 6.0
 _MOVING_GREY_LEVELS = 5

@@ -48,6 +48,7 @@ class MatchSettings(NamedTuple):
     min_contrast: float
     floor_px: float  # no match is trusted more than this
     measures_tilt: bool
+    drops_background: bool = True  # needs a prediction that is sure the part moved
 
 
 class Matches(NamedTuple):
@@ -140,7 +141,8 @@ def match_surfels(
         # A patch that stayed where it was while the part moved on is background, or a still occluder.
         stayed = pixel_of(lens, unmoved, point)
         back_u, back_v = (stayed[0] - at[0]) * shot.scale, (stayed[1] - at[1]) * shot.scale
-        if back_u**2 + back_v**2 > _MOVED_PX**2 and (match.du - back_u) ** 2 + (match.dv - back_v) ** 2 < 1:
+        has_moved = settings.drops_background and back_u**2 + back_v**2 > _MOVED_PX**2
+        if has_moved and (match.du - back_u) ** 2 + (match.dv - back_v) ** 2 < 1:
             continue
 
         # The surface may lie off its proxy, which shifts the match along this parallax.

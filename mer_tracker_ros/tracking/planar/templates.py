@@ -97,7 +97,7 @@ def _follow(
     scratch: Scratch,
 ) -> tuple[Pixel, float]:
     """Coarse to fine against the latest crops: the position, and its score, which the wider levels must back."""
-    search_px, score = _WIDE_SEARCH_PX if top_level else _FINE_SEARCH_PX, 0.0
+    search_px, score = _WIDE_SEARCH_PX if top_level > 1 else _FINE_SEARCH_PX, 0.0
     for level in range(top_level, -1, -1):
         centre, size = (templates.centres[n, level, 0], templates.centres[n, level, 1]), 2.0**level
         pixel = at[0] / size, at[1] / size
@@ -170,8 +170,7 @@ def relocalize(
         blur = missing_blur(warped(warp, smear[0], smear[1]), (templates.blur[n, 0], templates.blur[n, 1]))
         expected = 1 - scores.slack - 2 * (1 - templates.score[n])
         at, best, best_score = predicted, Match(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0.0
-        # A point that was missed last time is looked for with its surroundings.
-        for top_level in range(0 if in_sight[n] else 1, _LEVELS):
+        for top_level in range(1, _LEVELS):
             if (best_score > scores.good and 2**top_level > sigma_px / 2) or 2**top_level > 2 + 2 * sigma_px:
                 break
             found, latest_score = _follow(templates, n, pyramid, predicted, top_level, scores.usable, scratch)
