@@ -105,6 +105,8 @@ class Feed:
             if self._held and self._clock.has_jumped(received_ns):
                 _log.warning("the stamps have jumped, as when a bag loops; tracking starts again")
                 self._moving.clear()
+                while self._held and now_ns - self._held[0].record_ns > self._max_backlog_ns:
+                    self._held.popleft()
                 self._begin(self.finding, is_new_epoch=True)
 
     def hear_transform(self, edge: Transform) -> None:
@@ -185,7 +187,9 @@ class Feed:
 
     def _begin(self, finding: Finding, is_new_epoch: bool) -> None:
         assert finding.rig
-        number = self._began_ns = time.time_ns()
+        number = time.time_ns()
+        if self._run is None:  # what queues while the held messages are caught up on is not overload
+            self._began_ns = number
         self._run = Run(number, finding.rig, number if is_new_epoch or self._run is None else self._run.epoch)
         self.finding, self._clock = finding, StampClock()
         self._synchronizer = Synchronizer(finding.rig, self._config)

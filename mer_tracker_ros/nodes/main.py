@@ -12,7 +12,7 @@ import rclpy.logging
 from rclpy.signals import SignalHandlerOptions
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.nodes.process import running, stopping
+from mer_tracker_ros.nodes.process import nodes, running, stopping
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 # Each has a function of the executable's name.
@@ -51,7 +51,8 @@ def _interrupt(*_: Any) -> None:
         return
     stopping.set()
     if not running.is_set():  # still compiling or rendering, so there is nothing to save
-        rclpy.try_shutdown()
+        for node in nodes:
+            node.destroy_node()  # or its shared memory would stay behind
         os._exit(0)
 
 

@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 NAMESPACE = "mer_tracker"  # unless it is remapped
 
 running, stopping = threading.Event(), threading.Event()
+nodes: list[Node] = []
 
 _Model = TypeVar("_Model", bound=BaseModel)
 # One parameter file may serve all the nodes, so each lets the others' names pass.
@@ -42,6 +43,7 @@ def check_stopping() -> None:
 
 def new_node(name: str) -> Node:
     node = Node(name, namespace=NAMESPACE, automatically_declare_parameters_from_overrides=True)
+    nodes.append(node)
     for given in node.get_parameters_by_prefix(""):
         if given not in _KNOWN and not given.startswith("qos_overrides."):
             near = difflib.get_close_matches(given, _KNOWN, n=1)

@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 _PATIENCE_NS = NS_PER_S // 5  # for frames to find a pixel's depth in
 _MIN_WAIT_NS, _MAX_WAIT_NS = NS_PER_S // 20, NS_PER_S // 2
-_SEED_CORNERS = 120
+_SEED_CORNERS = 200
 
 
 class QueryQueue:

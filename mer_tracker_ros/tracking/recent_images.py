@@ -47,18 +47,20 @@ class RecentImages:
         return self._snapshot(t_ns, lambda after_ns: -_MAX_AGE_NS < after_ns < -_TOGETHER_NS)
 
     def last_change(self, t_ns: int) -> tuple[int, Snapshot, Snapshot] | None:
-        """Once per frame period: the time of the earlier frames, those, and each camera's next."""
+        """At most once a period: the earlier frames' time, those, and each camera's next, when all have come."""
         period_ns = self.period_s * NS_PER_S
         if t_ns - self._compared_ns < period_ns - _TOGETHER_NS:
             return None
-        self._compared_ns = t_ns
-        before = self._snapshot(t_ns, lambda after_ns: -_MAX_AGE_NS < after_ns < _TOGETHER_NS - period_ns)
-        frames = {camera: view for camera, view in before.frames.items() if view is not self._frames[camera][-1]}
-        before, after = (
-            Snapshot(frames, before.depths),
-            Snapshot({camera: self._frames[camera][-1] for camera in frames}),
+        before = self._snapshot(
+            t_ns, lambda after_ns: _TOGETHER_NS - 2 * period_ns <= after_ns < _TOGETHER_NS - period_ns
         )
-        return (max(view.t_ns for view in frames.values()), before, after) if frames and before.can_lift else None
+        after = Snapshot({camera: self._frames[camera][-1] for camera in before.frames})
+        if not (before.frames and before.can_lift) or any(
+            after.frames[camera] is view for camera, view in before.frames.items()
+        ):
+            return None
+        self._compared_ns = t_ns
+        return max(view.t_ns for view in before.frames.values()), before, after
 
     def _snapshot(self, t_ns: int, is_usable: Callable[[int], bool]) -> Snapshot:
         def nearest(recent: dict[int, deque[_View]]) -> dict[int, _View]:
