@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.interrupts import safe_interrupts
 from mer_tracker_ros.io.bag_files import bag_parts, is_bag
 from mer_tracker_ros.io.invalid import describe_invalid
 from mer_tracker_ros.io.queries import read_queries
@@ -17,6 +19,7 @@ from mer_tracker_ros.io.recording import Recording, open_recording
 from mer_tracker_ros.io.tables import seconds_text
 from mer_tracker_ros.io.track_files import TrackArrays, TrackHeader, open_track_writer, read_tracks
 from mer_tracker_ros.messages import NS_PER_S, Query, Tracks
+from mer_tracker_ros.overlap import layout_faults
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.tracker import Tracker
 
@@ -58,7 +61,8 @@ def track(
         duration_s=duration_s,
     )
     run = TrackingRun(recording, queries, config)
-    return TrackArrays.from_ticks(run.ticks(), run.header) if out is None else read_tracks(run.write(out))
+    with safe_interrupts():
+        return TrackArrays.from_ticks(run.ticks(), run.header) if out is None else read_tracks(run.write(out))
 
 
 class TrackingRun:
@@ -68,6 +72,8 @@ class TrackingRun:
         if isinstance(queries, str | Path):
             queries = read_queries(queries)
         self.recording = recording
+        for fault in layout_faults(recording.rig):
+            logger.warning(fault)
         self.queries = None if queries is None else usable_queries(list(queries), recording, config)
         self.header = TrackHeader.of(recording.rig, config.model_dump())
         self.tracker = Tracker(recording.rig, config, self.queries)
@@ -101,9 +107,30 @@ def usable_queries(queries: list[Query], recording: Recording, config: Config) -
             f"query {first.id} has t = {seconds_text(first.t_ns)}"
         )
     if outside:
-        ids = ", ".join(str(query.id) for query in outside[:_IDS_SHOWN]) + (", ..." if outside[_IDS_SHOWN:] else "")
-        logger.warning(f"left out {len(outside)} of {len(queries)} queries (id {ids}): t is not within {span}")
+        logger.warning(f"left out {len(outside)} of {len(queries)} queries ({_ids(outside)}): t is not within {span}")
+    _report_unseen(inside, recording.rig)
     return [replace(query, t_ns=max(query.t_ns, recording.start_ns)) for query in inside]
+
+
+def _ids(queries: list[Query]) -> str:
+    return (
+        "id " + ", ".join(str(query.id) for query in queries[:_IDS_SHOWN]) + (", ..." if queries[_IDS_SHOWN:] else "")
+    )
+
+
+def _report_unseen(queries: list[Query], rig: Rig) -> None:
+    """Usually a wrong unit or frame."""
+    points = [query for query in queries if query.camera is None and len(query.position) == 3]
+    if not (points and rig.dimensions == 3 and rig.is_fixed):
+        return
+    xyz = np.array([query.position for query in points], float)
+    is_seen = np.any([camera.sees(xyz) for camera in rig.cameras], axis=0)
+    unseen = [query for query, seen in zip(points, is_seen, strict=True) if not seen]
+    problem = f"lie outside every camera's view ({_ids(unseen)}); x, y and z must be metres in {rig.frame}"
+    if len(unseen) == len(queries):
+        raise InputError(f"all queries {problem}")
+    if unseen:
+        logger.warning(f"{len(unseen)} of {len(queries)} queries {problem}")
 
 
 def _in_known_camera(query: Query, rig: Rig) -> Query:

@@ -6,8 +6,12 @@ Times are integer nanoseconds on the recording's clock (ROS time) unless a name 
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from mer_tracker_ros.geometry.lens import Lens
 
 NS_PER_S = 1_000_000_000
 
@@ -45,6 +49,7 @@ class Frame:
     t_ns: int
     image: np.ndarray  # uint8, grey [H, W] or BGR [H, W, 3]
     arrival_ns: int | None = None
+    lens: "Lens | None" = None  # the camera's lens from now on, if it has changed
 
 
 @dataclass(frozen=True, slots=True)

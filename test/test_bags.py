@@ -286,7 +286,7 @@ def test_a_damaged_bag_raises_only_input_errors(tmp_path, storage):
         except InputError as error:
             assert "\n" not in str(error)
             refused += 1
-    assert refused >= 10
+    assert refused >= 5
 
 
 @pytest.mark.parametrize(

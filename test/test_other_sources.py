@@ -138,6 +138,16 @@ def test_aedat4_frames_are_stamped_mid_exposure_and_merged_with_events(tmp_path)
     assert (frame.t_ns - events[0, 0], frame.arrival_ns - events[0, 0], frame.image[0, 0]) == (3 * MS, 4 * MS, 9)
 
 
+def test_an_aedat4_file_that_was_cut_short_gives_its_whole_packets(tmp_path, caplog):
+    events = random_events(2000, 1_600_000_000 * 10**9)
+    events[0] -= events[0] % 1000
+    path = write_aedat4(tmp_path / "cut.aedat4", events)
+    path.write_bytes(path.read_bytes()[:-300])
+    found, frames = contents(open_recording(path))
+    assert np.array_equal(found, events)
+    assert (frames, caplog.text.count("cut short")) == ([], 1)
+
+
 def test_a_file_that_is_not_aedat4_is_refused(tmp_path):
     (tmp_path / "old.aedat4").write_bytes(b"#!AER-DAT2.0\r\n" + bytes(100))
     with pytest.raises(InputError, match="not AEDAT4"):

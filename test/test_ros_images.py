@@ -102,6 +102,19 @@ def depth_messages():
     ]
 
 
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_sixteen_bit_frames_keep_their_grey_levels_however_many_bits_are_used(bits):
+    levels = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    assert np.array_equal(decode_frame(image(pixels=levels << bits - 8, encoding="mono16")), levels)
+
+
+@pytest.mark.parametrize("kind", [".png", ".jpg"])
+def test_an_image_past_the_limit_is_refused_before_it_is_unpacked(kind):
+    data = cv2.imencode(kind, np.zeros((8, 9000), np.uint8))[1].tobytes()
+    with pytest.raises(InputError, match="9000x8; each side"):
+        decode_frame(compressed(data=data))
+
+
 def test_every_form_of_depth_gives_metres():
     metres, messages = depth_messages()
     for message in messages:

@@ -16,6 +16,7 @@ from mer_tracker_ros.cli.pictures import export, render, view
 from mer_tracker_ros.cli.simulate import simulate
 from mer_tracker_ros.cli.track import track
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.interrupts import safe_interrupts
 from mer_tracker_ros.io.invalid import describe_invalid
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -54,7 +55,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     logger.addHandler(printer)
     try:
         arguments = sys.argv[1:] if arguments is None else arguments
-        status = app(arguments or ["--help"], prog_name="mer-tracker", standalone_mode=False)
+        with safe_interrupts():
+            status = app(arguments or ["--help"], prog_name="mer-tracker", standalone_mode=False)
     except _UsageError as error:
         _fail(error.format_message(), 2)  # type: ignore[attr-defined]
     except ValidationError as error:

@@ -1,5 +1,6 @@
 """iniVation's AEDAT4 files. Times are stored in microseconds."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,8 @@ from mer_tracker_ros.io.source import FoundCamera, Span
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message, Transform
 from mer_tracker_ros.rig import Camera, Rig
 
+logger = logging.getLogger(__name__)
+
 _NS_PER_US = 1000
 _INTERLEAVING_NS = NS_PER_S  # the streams of one file lag each other by less than this
 
@@ -22,6 +25,7 @@ _INTERLEAVING_NS = NS_PER_S  # the streams of one file lag each other by less th
 class Aedat4Source:
     def __init__(self, path: Path, span: Span) -> None:
         self._path = path
+        self._has_warned = False
         self.transforms: list[Transform] = []
         with _reported(path):
             declared = aedat.Decoder(path).id_to_stream()
@@ -59,10 +63,20 @@ class Aedat4Source:
         return in_order_of_arrival(streams)
 
     def _packets(self, stream_id: int | None = None) -> Iterator[dict[str, Any]]:
-        with _reported(self._path):
-            for packet in aedat.Decoder(self._path):
-                if stream_id in (None, packet["stream_id"]) and ("frame" in packet or len(packet.get("events", ()))):
-                    yield packet
+        whole_packets = 0
+        try:
+            with _reported(self._path):
+                for packet in aedat.Decoder(self._path):
+                    if "frame" in packet or len(packet.get("events", ())):
+                        whole_packets += 1
+                        if stream_id in (None, packet["stream_id"]):
+                            yield packet
+        except InputError:
+            if not whole_packets:
+                raise
+            if not self._has_warned:
+                logger.warning(f"{self._path} was cut short or is damaged; reading its first {whole_packets} packets")
+            self._has_warned = True
 
     def _events(self, stream_id: int) -> Iterator[EventArrays]:
         for packet in self._packets(stream_id):

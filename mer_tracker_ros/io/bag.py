@@ -14,6 +14,7 @@ from mer_tracker_ros.io import ros_messages
 from mer_tracker_ros.io.arrival import ArrivalClock
 from mer_tracker_ros.io.bag_cameras import Stream, describe_camera, describe_stream, group_cameras, topic_routes
 from mer_tracker_ros.io.bag_files import BagFiles, Record, bag_parts
+from mer_tracker_ros.io.lens_changes import LensChanges
 from mer_tracker_ros.io.rig_file import CameraEntry
 from mer_tracker_ros.io.ros_images import DamagedImageError
 from mer_tracker_ros.io.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 _TF_SAMPLE_NS = 2 * NS_PER_S  # long enough to hear every broadcaster of 1 Hz or more
 _TF_LEAD_NS = NS_PER_S  # transforms from before the span let its first poses be interpolated
+_INFO_WAIT_NS = 5 * NS_PER_S
 _SAMPLE_NS = NS_PER_S // 25
 _MAX_WAIT_FOR_CAMERAS_NS = 3600 * NS_PER_S  # converters often write static messages at time zero
 _MAX_STATIC_MESSAGES = 1000
@@ -60,7 +62,14 @@ class BagSource:
             info_topics = {camera.camera_info_topic for camera in cameras if camera.camera_info_topic}
             infos = bag.first_records(info_topics, start_ns)
             infos |= bag.first_records(info_topics - set(infos))
+            # Some drivers publish an empty CameraInfo until they have loaded their calibration.
+            for record in bag.records(
+                [t for t in infos if not infos[t].message.k[0]], start_ns, start_ns + _INFO_WAIT_NS
+            ):
+                if not infos[record.topic].message.k[0]:
+                    infos[record.topic] = record
             self.cameras = [describe_camera(camera, cameras, infos) for camera in cameras]
+            self._published_lenses = {camera.name: camera.lens for camera in self.cameras}
             self._by_name = {camera.name: camera for camera in cameras}
             tf_topics = [topic for topic, kind in bag.types.items() if kind == TF_MESSAGE]
             self._moving_topics = [topic for topic in tf_topics if topic.rpartition("/")[2] == "tf"]
@@ -89,10 +98,16 @@ class BagSource:
         tf_topics = self._moving_topics if any(camera.world_from_camera is None for camera in rig.cameras) else []
         damaged_topics: set[str] = set()
         unstamped: Counter[str] = Counter()
+        lenses = LensChanges(
+            [self._by_name[c.name] for c in rig.cameras if c.lens and c.lens == self._published_lenses[c.name]]
+        )
         with closing(BagFiles(self._parts)) as bag:
             # Until a camera has spoken, the record clock cannot be related to the stamps.
             waiting = list(bag.records(tf_topics, max(start_ns - _TF_LEAD_NS, 0), start_ns))
-            for record in bag.records([*routes, *tf_topics], start_ns, stop_ns + 1):
+            for record in bag.records([*routes, *tf_topics, *lenses.topics], start_ns, stop_ns + 1):
+                if record.topic in lenses.topics:
+                    lenses.hear(record.topic, record.message)
+                    continue
                 if record.topic in routes:
                     camera, kind = routes[record.topic]
                     stamp_ns = ros_messages.stamp_ns(record.message)
@@ -112,8 +127,9 @@ class BagSource:
                 if record.topic not in routes:
                     continue
                 try:
-                    yield ros_messages.camera_message(
-                        record.message, camera.name, kind, colour, clock.arrival_ns(record.record_ns)
+                    arrival_ns = clock.arrival_ns(record.record_ns)
+                    yield lenses.attached(
+                        ros_messages.camera_message(record.message, camera.name, kind, colour, arrival_ns)
                     )
                 except DamagedImageError as error:
                     if record.topic not in damaged_topics:
@@ -162,7 +178,7 @@ def _moving_edges(bag: BagFiles, topics: list[str], start_ns: int) -> dict[str, 
 def _report_left_out(types: dict[str, str], streams: dict[str, Stream], used_depth: list[Stream]) -> None:
     for topic, kind in types.items():
         if kind.endswith("/EventArray"):
-            logger.warning(f"{topic} is left out: events must be EventPacket, not {kind}")
+            logger.warning(f"{topic} is left out: events of type {kind} cannot be read")
     used = {depth.namespace for depth in used_depth}
     for stream in streams.values():
         if stream.key == "depth_topic" and stream.namespace not in used:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ import yaml
 from rosbags import rosbag1, rosbag2
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.ros_types import RENAMED_TYPES, typestore
+from mer_tracker_ros.io.event_arrays import EVENT_ARRAYS, repacked
+from mer_tracker_ros.io.ros_types import EVENT_PACKET, RENAMED_TYPES, typestore
 
 logger = logging.getLogger(__name__)
 
@@ -28,22 +30,37 @@ class Record(NamedTuple):
 def is_bag(path: Path) -> bool:
     if path.is_dir():
         return (path / "metadata.yaml").exists() or bool(_storage_files(path))
-    return path.suffix in (*_STORAGE_SUFFIXES, ".bag")
+    return path.suffix in _STORAGE_SUFFIXES or _is_ros1(path)
+
+
+def _is_ros1(path: Path) -> bool:
+    return path.name.endswith((".bag", ".bag.active")) and not path.is_dir()
 
 
 def bag_parts(path: Path) -> list[Path]:
     """What to open, in order. Storage files describe themselves, so a folder's metadata is barely needed."""
     if not path.is_dir():
         return [path]
-    if not (path / "metadata.yaml").exists():
-        logger.warning(f"{path} has no metadata.yaml; reading the storage files that are there")
-        return _storage_files(path)
-    with _reported(path / "metadata.yaml"):
+    present = _storage_files(path)
+    try:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         metadata = yaml.load((path / "metadata.yaml").read_bytes(), loader)["rosbag2_bagfile_information"]
         if (metadata.get("compression_mode") or "none").lower() != "none":
             return [path]
-        return [path / Path(name).name for name in metadata["relative_file_paths"]]
+        listed = [path / Path(name).name for name in metadata["relative_file_paths"]]
+    except (FileNotFoundError, yaml.YAMLError, KeyError, TypeError, AttributeError):
+        if not present:
+            raise InputError(f"{path} has neither a readable metadata.yaml nor an .mcap or .db3 file") from None
+        logger.warning(f"{path} has no metadata.yaml that can be read; reading the storage files that are there")
+        return present
+    # After a crash, the metadata may not list the last parts of a split bag.
+    series = {re.sub(r"_\d+$", "_", part.stem) for part in listed}
+    parts = [part for part in present if part in listed or re.sub(r"_\d+$", "_", part.stem) in series]
+    if missing := [part.name for part in listed if part not in parts]:
+        if not parts:
+            raise InputError(f"{path} lacks {missing[0]}, which its metadata.yaml lists")
+        logger.warning(f"{path} lacks {', '.join(missing)}; reading the other parts")
+    return parts
 
 
 class BagFiles:
@@ -54,13 +71,12 @@ class BagFiles:
         self.types: dict[str, str] = {}
         with ExitStack() as stack:
             for part in parts:
-                with _reported(part):
-                    reader = stack.enter_context((rosbag1 if part.suffix == ".bag" else rosbag2).Reader(part))
+                reader = _open(part, stack, is_only_part=len(parts) == 1)
                 if reader.message_count:
                     self._readers.append((part, reader))
             self.close = stack.pop_all().close
         for _, reader in self._readers:
-            self.types |= {c.topic: RENAMED_TYPES.get(c.msgtype, c.msgtype) for c in reader.connections if c.msgcount}
+            self.types |= {c.topic: _type_given(c.msgtype) for c in reader.connections if c.msgcount}
         self.first_record_ns: int = min((reader.start_time for _, reader in self._readers), default=0)
         self.last_record_ns: int = max((reader.end_time - 1 for _, reader in self._readers), default=0)
 
@@ -73,10 +89,15 @@ class BagFiles:
             connections = [connection for connection in reader.connections if connection.topic in topics]
             if not connections:  # to rosbags, none means all
                 continue
+            is_ros1 = _is_ros1(part)
             with _reported(part):
                 for connection, record_ns, data in reader.messages(connections, start_ns, stop_ns):
+                    if connection.msgtype in EVENT_ARRAYS:
+                        if packet := repacked(data, is_ros1):
+                            yield Record(connection.topic, record_ns, packet)
+                        continue
                     message_type = self.types[connection.topic]
-                    cdr = store.ros1_to_cdr(data, message_type) if part.suffix == ".bag" else memoryview(data)
+                    cdr = store.ros1_to_cdr(data, message_type) if is_ros1 else memoryview(data)
                     yield Record(connection.topic, record_ns, store.deserialize_cdr(cdr, message_type))
 
     def first_records(self, topics: Collection[str], start_ns: int | None = None) -> dict[str, Record]:
@@ -92,6 +113,39 @@ class BagFiles:
             if len(firsts) == count_before:
                 break
         return firsts
+
+
+def _type_given(stored_type: str) -> str:
+    return EVENT_PACKET if stored_type in EVENT_ARRAYS else RENAMED_TYPES.get(stored_type, stored_type)
+
+
+def _open(part: Path, stack: ExitStack, is_only_part: bool) -> Any:
+    try:
+        with _reported(part):
+            log = Path(f"{part}-wal")  # rosbags would ignore what SQLite had not yet merged into the database
+            if log.exists() and log.stat().st_size:
+                raise InputError("it was not closed")
+            return stack.enter_context((rosbag1 if _is_ros1(part) else rosbag2).Reader(part))
+    except InputError:
+        if part.is_dir():
+            raise
+        status = part.stat()
+        reader = _salvaged(part, is_only_part, status.st_size, status.st_mtime_ns)
+        if is_only_part and not reader.message_count:
+            raise
+        return reader
+
+
+@lru_cache(maxsize=4)
+def _salvaged(part: Path, is_only_part: bool, *version: int) -> Any:
+    """Cached, as a run opens its bag more than once."""
+    from mer_tracker_ros.io.salvage import SalvagedBag
+
+    reader = SalvagedBag(part, _is_ros1(part))
+    if reader.message_count or not is_only_part:
+        length_s = (reader.end_time - reader.start_time) / 1e9
+        logger.warning(f"{part} was cut short or not closed; reading the {length_s:.3f} s of it that are whole")
+    return reader
 
 
 def _storage_files(folder: Path) -> list[Path]:

@@ -22,6 +22,8 @@ def apply_rig_file(cameras: list[FoundCamera], settings: RigFile) -> list[Transf
                 continue
             raise unknown_camera(name, by_name)
         camera = by_name[name]
+        if entry.exposure_trigger and entry.exposure_trigger not in {*by_name, *settings.cameras}:
+            raise unknown_camera(entry.exposure_trigger, by_name)
         lens, pose = None, None
         if settings.calibration and not (entry.lens and entry.pose):
             calibrated = _calibrated(camera, settings, calibration)
@@ -33,6 +35,9 @@ def apply_rig_file(cameras: list[FoundCamera], settings: RigFile) -> list[Transf
                     "give the rectified lens, or set rectified: false"
                 )
             camera.lens = lens
+        if entry.late_ms is not None:
+            camera.late_ns = round(entry.late_ms * 1e6)
+        camera.exposure_trigger = entry.exposure_trigger
         camera.frame_id = (entry.frame_id or camera.frame_id).lstrip("/")
         pose = entry.pose.parent_from_camera() if entry.pose else pose
         if pose is not None:

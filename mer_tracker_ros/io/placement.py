@@ -23,11 +23,8 @@ def place_cameras(
         if one.frame_from_camera is not None:
             edges.append(Transform(frame_id, f"{one.name}_image_frame", one.frame_from_camera))
             frame_id = edges[-1].child
-        cameras.append(
-            Camera(
-                one.name, one.width, one.height, one.lens, None, frame_id, one.has_frames, one.has_events, one.has_depth
-            )
-        )
+        streams, timing = (one.has_frames, one.has_events, one.has_depth), (one.late_ns, one.exposure_trigger)
+        cameras.append(Camera(one.name, one.width, one.height, one.lens, None, frame_id, *streams, *timing))
     static_edges = [edge for edge in edges if edge.t_ns is None]
     still, whole = _tree(static_edges), _tree(edges)
     frames = {name for edge in edges for name in (edge.parent, edge.child)}

@@ -128,6 +128,8 @@ class CameraEntry(_Section):
     lens: LensEntry | None = None
     pose: PoseEntry | None = None
     frame_id: str | None = None
+    late_ms: Annotated[_Number, Field(gt=-4e12, lt=4e12)] | None = None
+    exposure_trigger: str | None = None
     frames_topic: _Topic | None = None
     events_topic: _Topic | None = None
     depth_topic: _Topic | None = None
@@ -201,6 +203,8 @@ def write_rig_file(path: Path, rig: Rig) -> None:
     for camera, entry in zip(rig.cameras, cameras.values(), strict=True):
         if camera.lens:
             entry["lens"] = asdict(camera.lens) | {"distortion": list(camera.lens.distortion)}
+        if camera.late_ns:
+            entry["late_ms"] = camera.late_ns / 1e6
         if (pose := camera.world_from_camera) is not None:
             entry["pose"] = {
                 "parent": rig.frame,

@@ -31,6 +31,7 @@ _ENCODINGS = {
 }
 _DEPTH_HEADER = struct.Struct("<iff")
 _PNG_SIGNATURE = b"\x89PNG"
+_JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
 def image_encoding(message: Any) -> str:
@@ -81,6 +82,10 @@ def _bytes(message: Any) -> np.ndarray:
 def decode_image_file(data: np.ndarray, flags: int) -> np.ndarray:
     if bytes(data[:4]) == _PNG_SIGNATURE:
         _check_png_chunks(data)
+    if max(size := _declared_size(data)) > MAX_IMAGE_SIDE_PX:
+        raise DamagedImageError(
+            f"the image is {size[0]}x{size[1]}; each side must be at most {MAX_IMAGE_SIDE_PX} pixels"
+        )
     try:
         # Calibration describes the sensor's own rows, whichever way up an EXIF tag says it was held.
         image = cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
@@ -89,6 +94,19 @@ def decode_image_file(data: np.ndarray, flags: int) -> np.ndarray:
     if image is None:
         raise DamagedImageError("the data is not a readable JPEG, PNG or TIFF")
     return image
+
+
+def _declared_size(data: np.ndarray) -> tuple[int, int]:
+    """Of a PNG or JPEG, before a few kilobytes can unpack into gigabytes."""
+    if bytes(data[:4]) == _PNG_SIGNATURE and len(data) >= 24:
+        return struct.unpack_from(">II", data.data, 16)
+    at = 2 if bytes(data[:2]) == b"\xff\xd8" else len(data)
+    while at + 9 <= len(data) and data[at] == 0xFF:
+        marker, length, height, width = struct.unpack_from(">xBHxHH", data.data, at)
+        if marker in _JPEG_FRAME_MARKERS:
+            return width, height
+        at += 2 + length
+    return 0, 0
 
 
 def _check_png_chunks(data: np.ndarray) -> None:
@@ -124,7 +142,9 @@ def _raw_pixels(message: Any) -> np.ndarray:
 def convert_pixels(pixels: np.ndarray, layout: str, colour: bool) -> np.ndarray:
     """uint8 grey or BGR, from 8 or 16 bits in the layout that OpenCV calls `layout`."""
     if pixels.dtype == np.uint16:
-        pixels = (pixels >> 8).astype(np.uint8)
+        # Many drivers leave 10 or 12 bits at the bottom of the word. Matching does not mind a change of gain.
+        bits = next(bits for bits in (10, 12, 16) if not int(pixels.max()) >> bits)
+        pixels = (pixels >> (bits - 8)).astype(np.uint8)
     target = "BGR" if colour else "GRAY"
     if layout == target:
         return pixels

@@ -41,6 +41,8 @@ class FoundCamera:
     is_rectified: bool = False
     frame_id: str = ""
     frame_from_camera: np.ndarray | None = None  # [4, 4], where the images' axes are not those of `frame_id`
+    late_ns: int = 0
+    exposure_trigger: str | None = None
     why_no_lens: str = "the recording has no calibration"
     why_unusable: str | None = None
 

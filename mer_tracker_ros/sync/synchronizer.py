@@ -13,6 +13,7 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.messages import NS_PER_S, Depth, EventPacket, Events, Frame, Message, Transform
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.event_stream import EventStream
+from mer_tracker_ros.sync.exposures import Exposures
 from mer_tracker_ros.sync.measurements import (
     DepthView,
     EventStep,
@@ -24,10 +25,12 @@ from mer_tracker_ros.sync.measurements import (
 )
 from mer_tracker_ros.sync.slicer import Slicer, slice_start_ns
 from mer_tracker_ros.sync.viewpoints import Viewpoints
+from mer_tracker_ros.sync.vitals import Vitals
 
 _TOGETHER_NS = 500_000  # frames this close count as triggered together
 _SILENT_NS = NS_PER_S  # after this long without a message, a camera no longer sees anything
 _MAX_COAST_NS = 10 * NS_PER_S  # a longer gap in the whole recording gets no ticks
+_FRAMES_WITHOUT_PULSE = 10
 _USUAL_FRAME_PERIOD_S = 1 / 30
 _JITTER_NS = 1_000_000  # a frame may be stamped this much sooner than its camera's period suggests
 _MAX_EXPECTED_PERIOD_NS = NS_PER_S // 10
@@ -41,6 +44,8 @@ class Synchronizer:
         self._viewpoints = Viewpoints(rig)
         self._streams = {i: EventStream(camera) for i, camera in enumerate(rig.cameras) if camera.has_events}
         self._slicers = {i: Slicer(rig.cameras[i]) for i in self._streams}
+        self.vitals = [Vitals(camera) for camera in rig.cameras]
+        self.exposures = {i: Exposures() for i, camera in enumerate(rig.cameras) if camera.exposure_trigger}
         self._slices: dict[int, list[tuple[int, tuple[np.ndarray, ...], int]]] = defaultdict(list)
         self._images: list[tuple[int, int, tuple[np.ndarray, ...] | np.ndarray]] = []  # time, camera, pyramid or depth
         self._heard_ns: dict[int, int] = {}
@@ -48,6 +53,7 @@ class Synchronizer:
         self._sliced_until_ns: dict[int, int] = {}
         self._image_times_ns: dict[tuple[int, type], tuple[int, int]] = {}  # by camera and kind: latest, next expected
         self._moving_tf_ns = 0
+        self._started_ns = 0
         self._newest_ns: int | None = None
         self._next_tick = 0
         self._next_tick_ns: int | None = None
@@ -68,14 +74,14 @@ class Synchronizer:
         if self._newest_ns is None or arrival_ns - self._newest_ns > _MAX_COAST_NS:
             yield from self.finish()
             self._set_next_tick(math.ceil(arrival_ns / self._tick_period_ns))
-            self._newest_ns = arrival_ns
+            self._newest_ns = self._started_ns = arrival_ns
         yield from self.advance(arrival_ns)
         self._newest_ns = max(self._newest_ns, arrival_ns)
         self._heard_ns[camera] = arrival_ns
         if isinstance(message, Frame | Depth):
-            self._push_image(camera, message)
+            self._push_image(camera, message, arrival_ns)
         else:
-            self._push_events(camera, message)
+            self._push_events(camera, message, arrival_ns)
 
     def advance(self, now_ns: int) -> Iterator[Tick]:
         """The ticks whose deadline has passed."""
@@ -114,23 +120,47 @@ class Synchronizer:
                 self._viewpoints.at(i, t_ns) if t_ns - self._heard_ns.get(i, t_ns) < _SILENT_NS else None
                 for i in range(len(self._rig.cameras))
             )
+            self._report_silence(t_ns)
             yield Tick(t_ns, tuple(steps), viewpoints)
 
-    def _push_events(self, camera: int, message: EventPacket | Events) -> None:
+    def _report_silence(self, t_ns: int) -> None:
+        for camera, vitals in enumerate(self.vitals):
+            if t_ns - (since_ns := self._heard_ns.get(camera, self._started_ns)) > _SILENT_NS + _MAX_EXPECTED_PERIOD_NS:
+                at_s = max(since_ns - self._started_ns, 0) / NS_PER_S
+                vitals.warn("silent", f"sends nothing for over a second from {at_s:.2f} s on")
+
+    def _push_events(self, camera: int, message: EventPacket | Events, arrival_ns: int) -> None:
         if camera not in self._streams:
             raise InputError(f"camera {message.camera} sent events, but the rig gives it none")
         stream = self._streams[camera]
         lost_before = stream.lost_packets
         events = stream.push(message) if isinstance(message, EventPacket) else _checked(message)
+        sensor = self._rig.cameras[camera]
+        if sensor.late_ns:
+            events = replace(events, t_ns=events.t_ns - sensor.late_ns)
+        if len(events.t_ns) and events.t_ns.item(-1) > arrival_ns + _SILENT_NS:
+            raise InputError(f"camera {sensor.name} times its events over a second after they arrive")
+        self.vitals[camera].note_events(events, arrival_ns, stream.lost_packets)
+        if stream.clock.resets:
+            self.vitals[camera].warn("reset", "has a clock that jumped; it was mapped to ROS time afresh")
+        for wired, exposures in self.exposures.items():
+            if self._rig.cameras[wired].exposure_trigger == sensor.name:
+                exposures.add(stream.triggers - [sensor.late_ns, 0, 0])
         for index, sums, intact in self._slicers[camera].push(events, stream.lost_packets > lost_before):
             self._slices[index].append((camera, sums, intact))
             self._sliced_until_ns[camera] = slice_start_ns(index + 1)
 
-    def _push_image(self, camera: int, message: Frame | Depth) -> None:
+    def _push_image(self, camera: int, message: Frame | Depth, arrival_ns: int) -> None:
         _check_image(self._rig.cameras[camera], message)
-        t_ns = self._streams[camera].frame_time_ns(message.t_ns) if camera in self._streams else message.t_ns
+        t_ns = self._exposed_ns(camera, message.t_ns)
         if self._newest_ns is not None and t_ns > self._newest_ns + _SILENT_NS:
-            raise InputError(f"camera {message.camera} stamps its images over a second after they arrive")
+            raise InputError(
+                f"camera {message.camera} stamps its images over a second after they arrive; set its late_ms"
+            )
+        if isinstance(message, Frame):
+            self.vitals[camera].note_frame(t_ns, arrival_ns)
+            if message.lens:
+                self._viewpoints.change_lens(camera, message.lens)
         # Copied, since the caller may reuse its buffer before the tick.
         pixels = (
             pyramid_of(message.image)
@@ -140,6 +170,15 @@ class Synchronizer:
         self._images.append((t_ns, camera, pixels))
         previous_ns, _ = self._image_times_ns.get((camera, type(message)), (t_ns, t_ns))
         self._image_times_ns[camera, type(message)] = t_ns, t_ns + min(t_ns - previous_ns, _MAX_EXPECTED_PERIOD_NS)
+
+    def _exposed_ns(self, camera: int, stamp_ns: int) -> int:
+        sensor = self._rig.cameras[camera]
+        t_ns = (self._streams[camera].frame_time_ns(stamp_ns) if camera in self._streams else stamp_ns) - sensor.late_ns
+        if exposures := self.exposures.get(camera):
+            t_ns = exposures.frame_time_ns(t_ns)
+            if exposures.late_ns is None and self.vitals[camera].frames.count >= _FRAMES_WITHOUT_PULSE:
+                self.vitals[camera].warn("trigger", f"keeps its stamps: {sensor.exposure_trigger} has no pulses for it")
+        return t_ns
 
     def _event_steps(self, tick_ns: int) -> Iterator[EventStep]:
         """A slice that a slow camera closes later makes a step of its own, so nobody waits for it."""

@@ -39,6 +39,12 @@ class Viewpoints:
     def add(self, transform: Transform) -> None:
         self._tree.add(transform)
 
+    def change_lens(self, index: int, lens: Lens) -> None:
+        if self._rig.dimensions == 3:
+            self._lenses[index] = lens.packed
+            if index in self._fixed:
+                self._fixed[index] = self._fixed[index]._replace(lens=lens.packed)
+
     def at(self, index: int, t_ns: int) -> Viewpoint | None:
         if index in self._fixed:
             return self._fixed[index]

@@ -1,0 +1,42 @@
+"""Messages with one struct per event (dvs_msgs/EventArray and its copies), repacked as `mono` EventPackets."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io.ros_types import EVENT_PACKET, typestore
+from mer_tracker_ros.messages import NS_PER_S
+
+EVENT_ARRAYS = {f"{package}/msg/EventArray" for package in ("dvs_msgs", "prophesee_event_msgs", "dv_ros_msgs")}
+_FIELDS = {"names": ["x", "y", "sec", "nanosec", "polarity"], "formats": ["<u2", "<u2", "<u4", "<u4", "u1"]}
+_PACKED = np.dtype(_FIELDS)  # type: ignore[call-overload]
+# CDR pads before each time, except the first event's.
+_PADDED = np.dtype({**_FIELDS, "offsets": [0, 2, 6, 10, 14], "itemsize": 16})  # type: ignore[call-overload]
+_MAX_SPAN_NS = 1 << 32
+
+
+def repacked(data: bytes, is_ros1: bool) -> Any | None:
+    """None if it holds no events. The header's stamp is often unset, so that of the last event takes its place."""
+    seq = struct.unpack_from("<I", data)[0] if is_ros1 else 0
+    (name_length,) = struct.unpack_from("<I", data, 12)
+    frame_id = bytes(data[16 : 16 + name_length]).rstrip(b"\0").decode()
+    at = 16 + name_length + (0 if is_ros1 else -name_length % 4)
+    height, width, count = struct.unpack_from("<III", data, at)
+    if not count:
+        return None
+    events = np.frombuffer(data, _PACKED, count if is_ros1 else 1, at + 12)
+    if not is_ros1:
+        rest = np.frombuffer(bytes(data[at + 26 :]) + b"\0", _PADDED, count - 1)
+        events = np.concatenate([events, rest.astype(_PACKED)])
+    t_ns = events["sec"].astype(np.int64) * NS_PER_S + events["nanosec"]
+    base_ns = int(t_ns.min())
+    if t_ns.max() - base_ns >= _MAX_SPAN_NS:
+        raise InputError(f"one message's events span {(t_ns.max() - base_ns) / 1e9:.1f} s; the limit is 4.2 s")
+    words = t_ns - base_ns | events["x"].astype(np.int64) << 32 | np.minimum(events["y"], 0x7FFF).astype(np.int64) << 48
+    words |= (events["polarity"] > 0).astype(np.int64) << 63
+    types = typestore().types
+    stamp = types["builtin_interfaces/msg/Time"](*divmod(int(t_ns[-1]), NS_PER_S))
+    header = types["std_msgs/msg/Header"](stamp, frame_id)
+    return types[EVENT_PACKET](header, height, width, seq, base_ns, "mono", False, words.view(np.uint8))

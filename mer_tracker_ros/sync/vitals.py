@@ -1,0 +1,128 @@
+"""What one camera has delivered so far. Each kind of fault gets one warning, as soon as it is certain."""
+
+import logging
+import statistics
+from collections import deque
+
+import numpy as np
+
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.messages import NS_PER_S, Events
+from mer_tracker_ros.rig import Camera
+
+_log = logging.getLogger(__name__)
+
+MAX_EVENTS_PER_S = 200_000_000
+_RATE_WINDOW_NS = NS_PER_S // 10
+_MAX_DELAY_NS = NS_PER_S // 4  # the filter's memory
+_MAX_LEAD_NS = NS_PER_S // 10
+_IN_A_ROW = 4
+_HOT_WINDOW_NS, _MIN_HOT_WINDOW_NS = NS_PER_S // 2, NS_PER_S // 5
+_HOT_EVENTS_PER_S, _HOT_OVER_NEIGHBOURS, _MANY_HOT_SHARE = 100, 8, 0.001
+_MANY_LOST_SHARE, _MANY_DROPPED_SHARE, _MANY = 0.01, 0.1, 5
+
+
+class StreamVitals:
+    """Of a camera's frames, or of its event packets."""
+
+    def __init__(self) -> None:
+        self.count = self.lost = self.out_of_order = 0
+        self.first_ns = self.last_ns = self.longest_gap_ns = 0
+        self.delays_ns: deque[int] = deque(maxlen=101)  # from measurement to arrival
+        self.gaps_ns: deque[int] = deque(maxlen=15)
+        self.untimely_in_a_row = 0
+
+    @property
+    def length_s(self) -> float:
+        return (self.last_ns - self.first_ns) / NS_PER_S
+
+    def note(self, t_ns: int, arrival_ns: int) -> None:
+        if not self.count:
+            self.first_ns = self.last_ns = t_ns
+        elif t_ns > self.last_ns:
+            self.gaps_ns.append(t_ns - self.last_ns)
+            self.longest_gap_ns, self.last_ns = max(self.longest_gap_ns, t_ns - self.last_ns), t_ns
+        self.count += 1
+        self.delays_ns.append(arrival_ns - t_ns)
+        is_timely = -_MAX_LEAD_NS < arrival_ns - t_ns < _MAX_DELAY_NS
+        self.untimely_in_a_row = 0 if is_timely else self.untimely_in_a_row + 1
+
+
+class Vitals:
+    def __init__(self, camera: Camera) -> None:
+        self.camera = camera
+        self.frames, self.packets = StreamVitals(), StreamVitals()
+        self.events = 0
+        self.peak_events_per_s = 0.0
+        self.faults: dict[str, str] = {}  # by kind
+        self._window_ns = self._events_before_window = 0
+        self._pixel_counts = np.zeros((camera.height, camera.width) if camera.has_events else (0, 0), np.uint16)
+        self._counted_ns = 0
+
+    def warn(self, kind: str, text: str) -> None:
+        if kind not in self.faults:
+            self.faults[kind] = f"camera {self.camera.name} {text}"
+            _log.warning("%s", self.faults[kind])
+
+    def note_frame(self, t_ns: int, arrival_ns: int) -> None:
+        frames = self.frames
+        if frames.count and t_ns <= frames.last_ns:
+            frames.out_of_order += 1
+        elif len(frames.gaps_ns) >= _IN_A_ROW:
+            frames.lost += max(round((t_ns - frames.last_ns) / statistics.median(frames.gaps_ns) - 1.2), 0)
+        frames.note(t_ns, arrival_ns)
+        self._check_delay("frames", frames)
+        if frames.lost > _MANY + _MANY_DROPPED_SHARE * frames.count:
+            self.warn("dropped", f"drops frames: {frames.lost} of the first {frames.lost + frames.count}")
+        if frames.out_of_order > _MANY + _MANY_DROPPED_SHARE * frames.count:
+            self.warn("order", "repeats its stamps or goes back in time; such frames are not used")
+
+    def note_events(self, events: Events, arrival_ns: int, lost_packets: int) -> None:
+        packets = self.packets
+        packets.lost = lost_packets
+        if lost_packets > _MANY + _MANY_LOST_SHARE * packets.count:
+            self.warn("lost", f"loses event packets: {lost_packets} of the first {lost_packets + packets.count}")
+        if not len(events.t_ns):
+            return
+        packets.note(t_ns := events.t_ns.item(-1), arrival_ns)
+        self._check_delay("events", packets)
+        if t_ns - self._window_ns >= _RATE_WINDOW_NS:
+            self._window_ns, self._events_before_window = t_ns, self.events + len(events.t_ns)
+        self.events += len(events.t_ns)
+        per_s = (self.events - self._events_before_window) * NS_PER_S / _RATE_WINDOW_NS
+        self.peak_events_per_s = max(self.peak_events_per_s, per_s)
+        if per_s > MAX_EVENTS_PER_S:
+            raise InputError(f"camera {self.camera.name} sends over {MAX_EVENTS_PER_S:,} events per second, the limit")
+        if self._counted_ns < _HOT_WINDOW_NS:
+            _count_pixels(self._pixel_counts, events.x, events.y)
+            self._counted_ns = t_ns - packets.first_ns
+            if self._counted_ns >= _HOT_WINDOW_NS:
+                hot = len(self.hot_pixels())
+                if hot > _MANY_HOT_SHARE * self._pixel_counts.size:
+                    self.warn("hot", f"has {hot} hot pixels; mask them in its driver, or raise its thresholds")
+
+    def hot_pixels(self) -> np.ndarray:
+        """[N, 2]: x and y of the pixels that fired steadily in the first half second while their neighbours did not."""
+        least = _HOT_EVENTS_PER_S * max(self._counted_ns, _MIN_HOT_WINDOW_NS) // NS_PER_S
+        y, x = np.divmod(np.flatnonzero(self._pixel_counts >= min(least, 0xFFFF)), self.camera.width)
+        padded = np.pad(self._pixel_counts, 1)
+        around = np.sort([padded[y + dy, x + dx] for dy in range(3) for dx in range(3)], axis=0)
+        is_hot = self._pixel_counts[y, x] // _HOT_OVER_NEIGHBOURS > around[5]
+        return np.column_stack([x, y])[is_hot]
+
+    def _check_delay(self, what: str, stream: StreamVitals) -> None:
+        if stream.untimely_in_a_row == _IN_A_ROW:
+            delay_s = stream.delays_ns[-1] / NS_PER_S
+            how = (
+                f"{delay_s:.3f} s before they arrive, too long ago to use" if delay_s > 0 else "ahead of their arrival"
+            )
+            self.warn(f"untimely {what}", f"stamps its {what} {how}; if its clock differs, set late_ms in a rig file")
+
+
+@kernel
+def _count_pixels(counts: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
+    height, width = counts.shape
+    for n in range(len(x)):
+        if x[n] < width and y[n] < height:
+            counts[y[n], x[n]] += counts[y[n], x[n]] < 0xFFFF
