@@ -9,7 +9,7 @@ ARGUMENTS = {
     "bag": (None, "The bag to play"),
     "out": ("tracks.mcap", "Where the tracks go: .mcap or .npz"),
     "truth": ("", "A truth.npz to score against"),
-    "speed": ("1", "Times real time"),
+    "speed": ("1", "Times real time, if the tracker keeps up"),
 }
 
 
@@ -17,7 +17,7 @@ def nodes(context):
     given = context.launch_configurations
     player = node(given, "replay", *ARGUMENTS, "loop", on_exit=Shutdown())
     # Nothing acts on replayed tracks, so late ones are better than none.
-    return [player, *tracker_nodes(given, {"max_backlog_ms": 1000})]
+    return [player, *tracker_nodes(given, {"max_backlog_ms": 5000})]
 
 
 def generate_launch_description():

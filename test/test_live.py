@@ -14,10 +14,11 @@ from mer_tracker_ros.io import ros_messages
 from mer_tracker_ros.io.bag_files import BagFiles, bag_parts
 from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.live import settings
-from mer_tracker_ros.live.backlog import MAX_WAITING_TICKS, Backlog, Run
+from mer_tracker_ros.live.backlog import MAX_WAITING_TICKS, Backlog, Handover, Run
 from mer_tracker_ros.live.clock import StampClock
 from mer_tracker_ros.live.consumers import StillFeatures, target_of
 from mer_tracker_ros.live.feed import Feed
+from mer_tracker_ros.live.pace import Pace
 from mer_tracker_ros.live.remote import RemoteError, Server, StandIn
 from mer_tracker_ros.live.session import Session
 from mer_tracker_ros.live.wire import Decoder, Encoder
@@ -250,6 +251,36 @@ def test_a_backlog_stays_bounded_and_keeps_each_cameras_newest_frame():
     steps = backlog.take(None, 0).tick.steps
     assert [(type(step), step.t_ns) for step in steps] == [(FrameStep, 18), (FrameStep, 19), (EventStep, 300)]
     assert backlog.shed_ticks == MAX_WAITING_TICKS and backlog.take(1, 0) is None
+
+
+def test_a_point_that_is_added_just_before_many_ticks_are_shed_still_starts(tiny_rig):
+    run = Run(1, open_recording(tiny_rig / "bag").rig, 1)
+    session, viewpoints = Session(Config(), settings.PointSettings(choose_points=False)), (VIEWPOINT,) * 6
+    session.process(Handover(run, Tick(S, (), viewpoints), 0))
+    ids = session.add([(0.0, 0.0, 1.0)], None, None) + session.add([(0.5, 0.0, 1.0)], None, S + 400 * MS)
+    assert sorted(session.process(Handover(None, Tick(2 * S, (), viewpoints), 0)).ids) == ids
+
+
+def test_a_player_waits_for_a_slow_tracker_but_not_for_a_dead_one(tiny_rig):
+    records, naps = [record for record in Rehearsal(tiny_rig).records if record.topic == "/event0/events"], []
+
+    def track_a_millisecond(_):
+        pace.tick_ns += MS
+
+    pace = Pace(Config(), track_a_millisecond)
+    pace.tick_ns = records[0].record_ns
+    leads_ns = [ros_messages.stamp_ns(message) - pace.tick_ns for _, _, message in pace.of(records)]
+    assert len(leads_ns) == len(records) and 20 * MS < max(leads_ns) < 100 * MS
+
+    pace = Pace(Config(), naps.append)
+    pace.tick_ns = records[0].record_ns
+    assert len(list(pace.of(records))) == len(records) and sum(naps) == pytest.approx(5, abs=0.1)
+
+
+def test_a_preset_that_reads_the_future_is_refused():
+    assert settings.causal(Config()) == Config()
+    with pytest.raises(InputError, match="preset accurate reads the future, so it cannot run live"):
+        settings.causal(Config.model_construct(preset="accurate"))
 
 
 def test_a_target_is_predicted_in_its_frame_and_ends_with_its_track():

@@ -12,6 +12,7 @@ from mer_tracker_ros.live.backlog import Handover, Run
 from mer_tracker_ros.live.settings import PointSettings
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks, TrackState
 from mer_tracker_ros.rig import Rig
+from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.tracker import Tracker
 from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS
 from mer_tracker_ros.tracking.pipeline import Stages
@@ -46,6 +47,8 @@ class Session:
         if handover.run:
             self._begin(handover.run, handover.tick.t_ns)
         assert self._tracker
+        if self.latest and handover.tick.t_ns - self.latest.t_ns > HISTORY_NS:
+            self._start_overdue(handover.tick)
         self.latest = self._tracker.process(handover.tick)
         return self.latest
 
@@ -93,6 +96,15 @@ class Session:
 
     def _still_waiting(self) -> list[Query]:
         return [query for query in self._waiting if query.t_ns >= self._latest_ns]
+
+    def _start_overdue(self, tick: Tick) -> None:
+        """So many ticks were shed that queries lie further back than the tracker remembers: empty ticks start them."""
+        assert self._tracker
+        reached_ns = self._latest_ns
+        for t_ns in sorted(query.t_ns for query in self._still_waiting()):
+            if reached_ns <= t_ns <= tick.t_ns - HISTORY_NS:
+                reached_ns = t_ns + HISTORY_NS // 10
+                self._tracker.process(Tick(reached_ns, (), tick.viewpoints))
 
     def _begin(self, run: Run, t_ns: int) -> None:
         before, self.run = self.run, run

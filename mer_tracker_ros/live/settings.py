@@ -4,6 +4,19 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from mer_tracker_ros.config import Config
+from mer_tracker_ros.errors import InputError
+
+
+def causal(config: Config) -> Config:
+    """The same settings, if they can run live."""
+    if config.preset != "realtime":
+        raise InputError(
+            f"preset {config.preset} reads the future, so it cannot run live: "
+            f"leave it out here, or run `mer-tracker track BAG --preset {config.preset}`"
+        )
+    return config
+
 
 class _Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -41,7 +54,7 @@ class DisplaySettings(_Settings):
 
 class ReplaySettings(_Settings):
     bag: str = Field(default="", description="The bag to play.")
-    speed: float = Field(default=1, ge=0.01, le=100, description="Times real time.")
+    speed: float = Field(default=1, ge=0.01, le=100, description="Times real time, if the tracker keeps up.")
     loop: bool = Field(default=False, description="Play it over and over, and record nothing.")
     out: str = Field(default="tracks.mcap", description="Where the tracks are recorded: .mcap or .npz.")
     truth: str = Field(default="", description="A truth.npz to score the tracks against.")

@@ -18,11 +18,12 @@ from mer_tracker_ros.io.rig_file import write_rig_file
 from mer_tracker_ros.io.ros_messages import stamp_ns
 from mer_tracker_ros.io.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
 from mer_tracker_ros.io.track_message import deserialize
+from mer_tracker_ros.live.pace import Timed
 from mer_tracker_ros.live.settings import BenchmarkSettings, InputSettings
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.msg import PointTrack3D
-from mer_tracker_ros.nodes.player import Player, Timed, bag_records, bag_types, serialized
-from mer_tracker_ros.nodes.process import declare, new_node, spinning, with_info
+from mer_tracker_ros.nodes.player import Player, bag_records, bag_types, serialized
+from mer_tracker_ros.nodes.process import declare, declare_config, new_node, sleep, spinning, with_info
 from mer_tracker_ros.sync.measurements import SLICES_PER_S
 
 _PAUSE_S = 0.3
@@ -31,7 +32,7 @@ _FRAME_SLACK_NS = 500_000
 
 def benchmark() -> None:
     node = new_node("benchmark")
-    settings, config = declare(node, BenchmarkSettings), declare(node, Config)
+    settings, config = declare(node, BenchmarkSettings), declare_config(node)
     player, records = Player(node, bag_types(Path(settings.bag))), list(bag_records(Path(settings.bag)))
     data = list(serialized(records))
     published: list[tuple[bytes, int]] = []
@@ -55,7 +56,10 @@ def benchmark() -> None:
                 before, shift_ns = _cpu_s(tracker.pid), time.time_ns() + NS_PER_S // 20 - records[0][1]
                 sent_ns = player.play([(topic, t_ns + shift_ns, one) for topic, t_ns, one in data], on_time=True)
                 busy_s += (_cpu_s(tracker.pid) - before) * bool(number)
-                time.sleep(_PAUSE_S)
+                count = -1
+                while count != len(published):  # a tick that came in the next pass would be timed against that
+                    count = len(published)
+                    sleep(_PAUSE_S)
                 ticks = [(deserialize(message)[0], at_ns) for message, at_ns in list(published)]
                 times_ns = [(tracks.t_ns, at_ns) for tracks, at_ns in ticks if len(tracks.ids)]
                 if number and times_ns:

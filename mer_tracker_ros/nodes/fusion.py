@@ -14,7 +14,6 @@ from geometry_msgs.msg import PointStamped
 from rclpy.executors import SingleThreadedExecutor
 from std_srvs.srv import Trigger
 
-from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io import track_message
 from mer_tracker_ros.io.ros_messages import frame_name, stamp_ns
@@ -28,7 +27,15 @@ from mer_tracker_ros.msg import PointTrack3D
 from mer_tracker_ros.nodes.consumers import Consumers
 from mer_tracker_ros.nodes.conversions import Diagnostics
 from mer_tracker_ros.nodes.link import TopicLink
-from mer_tracker_ros.nodes.process import declare, load_kernels, new_node, spinning, steady_timer, stopping
+from mer_tracker_ros.nodes.process import (
+    declare,
+    declare_config,
+    load_kernels,
+    new_node,
+    spinning,
+    steady_timer,
+    stopping,
+)
 from mer_tracker_ros.nodes.stages import STAGE_NODES
 from mer_tracker_ros.nodes.synchronizer import SynchronizerNode
 from mer_tracker_ros.srv import AddPoints, RemovePoints
@@ -43,7 +50,7 @@ _TRACKS_QUEUE = 100
 class FusionNode:
     def __init__(self, new_stages: Callable[[], Stages]) -> None:
         self.node = node = new_node("fusion_3d")
-        self._session = Session(declare(node, Config), declare(node, PointSettings), new_stages)
+        self._session = Session(declare_config(node), declare(node, PointSettings), new_stages)
         self._consumers, self._diagnostics = Consumers(node, self._session, self._lookup), Diagnostics(node)
         self._tracks = node.create_publisher(PointTrack3D, "tracks", _TRACKS_QUEUE)
         self._latencies_ns: list[tuple[int, int]] = []  # of each tick: from its last input, and from its own time

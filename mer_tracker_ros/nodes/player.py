@@ -15,16 +15,16 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.bag_files import BagFiles, bag_parts, is_bag
 from mer_tracker_ros.io.ros_messages import stamp_ns
 from mer_tracker_ros.io.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE, typestore
+from mer_tracker_ros.live.pace import Timed
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.nodes.conversions import message_class
-from mer_tracker_ros.nodes.process import check_stopping
+from mer_tracker_ros.nodes.process import sleep
 
 _log = logging.getLogger(__name__)
 
-Timed = tuple[str, int, Any]  # topic, time of arrival, rosbags message
-
 _PLAYED_TYPES = CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE
-_SETTLE_S = 1.0
+_SETTLE_S, _DISCOVERY_S = 1.0, 3.0
+_MAX_BURST_NS = NS_PER_S // 50
 _MAX_PAUSE_NS = 10 * NS_PER_S  # converters often write static messages at time zero
 
 
@@ -78,32 +78,27 @@ class Player:
                 _log.warning("%s is not played: %s", topic, error)
 
     def wait_for_tracker(self, is_alive: Callable[[], bool] = lambda: True) -> None:
-        """It subscribes once it is ready, and then gives the other topics a moment to appear."""
+        """It subscribes once it is ready, though never to the compressed form of a raw image."""
         cameras = [one for topic, one in self._publishers.items() if self._types[topic] != TF_MESSAGE]
         _log.info("waiting for the tracker")
         while not any(publisher.get_subscription_count() for publisher in cameras):
             if not is_alive():
                 raise InputError("the tracker has stopped")
-            self._sleep(0.1)
-        self._sleep(_SETTLE_S)
+            sleep(0.1)
+        deadline_s = time.monotonic() + _DISCOVERY_S
+        while not all(publisher.get_subscription_count() for publisher in cameras) and time.monotonic() < deadline_s:
+            sleep(0.1)
+        sleep(_SETTLE_S)
 
     def play(self, records: Iterable[tuple[str, int, bytes]], speed: float = 1.0, on_time: bool = False) -> list[int]:
         """From now, or with `on_time` at the records' own times on the host's clock. Then it returns when each left."""
         due_ns, previous_ns, sent_ns = float(time.time_ns()), None, []
         for topic, t_ns, data in records:
             due_ns += min(t_ns - (t_ns if previous_ns is None else previous_ns), _MAX_PAUSE_NS) / speed
-            previous_ns = t_ns
-            self._sleep(((t_ns if on_time else due_ns) - time.time_ns()) / NS_PER_S)
+            previous_ns, due_ns = t_ns, max(due_ns, time.time_ns() - _MAX_BURST_NS)
+            sleep(((t_ns if on_time else due_ns) - time.time_ns()) / NS_PER_S)
             if on_time:
                 sent_ns.append(time.time_ns())
             if topic in self._publishers:
                 self._publishers[topic].publish(data)
         return sent_ns
-
-    @staticmethod
-    def _sleep(seconds: float) -> None:
-        check_stopping()
-        while seconds > 0:
-            time.sleep(min(seconds, 0.1))
-            seconds -= 0.1
-            check_stopping()

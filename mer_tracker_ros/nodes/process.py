@@ -5,9 +5,9 @@ import gc
 import inspect
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.experimental import EventsExecutor
 from rclpy.node import Node
+from rclpy.task import Future
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
@@ -39,6 +40,14 @@ def check_stopping() -> None:
     """Every loop that waits calls this."""
     if stopping.is_set():
         raise KeyboardInterrupt
+
+
+def sleep(seconds: float) -> None:
+    check_stopping()
+    while seconds > 0:
+        time.sleep(min(seconds, 0.1))
+        seconds -= 0.1
+        check_stopping()
 
 
 def new_node(name: str) -> Node:
@@ -81,6 +90,10 @@ def declare(node: Node, model: type[_Model], on_change: Callable[[_Model], None]
     return read([])
 
 
+def declare_config(node: Node) -> Config:
+    return settings.causal(declare(node, Config))
+
+
 def steady_timer(node: Node, period_s: float, callback: Callable[[], None]) -> Any:
     """It keeps running when simulated time stands still."""
     return node.create_timer(period_s, lambda: _logged(callback), clock=Clock(clock_type=ClockType.STEADY_TIME))
@@ -114,7 +127,7 @@ def spinning(node: Node) -> Iterator[None]:
     def spin() -> None:
         try:
             while not done.is_set():
-                executor.spin_once(timeout_sec=0.1)
+                executor.spin_until_future_complete(Future(), timeout_sec=0.1)  # spin_once costs more per message
         except Exception as error:
             errors.append(error)
             stopping.set()
@@ -134,19 +147,14 @@ def spinning(node: Node) -> Iterator[None]:
 
 
 def load_kernels() -> None:
-    """Before subscribing, so that no tick waits for them. The rig is not known yet, so this is for any."""
+    """Before subscribing, so that no tick waits for them."""
     import cv2
-    import numpy as np
 
-    from mer_tracker_ros.geometry.lens import Lens
-    from mer_tracker_ros.rig import Camera, Rig
-    from mer_tracker_ros.tracker import Tracker
+    from mer_tracker_ros.live.warm_up import warm_up_any_rig
 
     _log.info("loading the tracker (the first start compiles it, for about a minute)")
     cv2.setNumThreads(1)  # waking its pool takes longer than these small images do
-    camera = Camera("a", 64, 64, Lens(64, 64, 32, 32), np.eye(4), has_frames=True, has_events=True)
-    for cameras in ((camera,), (camera, replace(camera, name="b", has_depth=True))):
-        Tracker(Rig(cameras), queries=[]).warm_up()
+    warm_up_any_rig()
     gc.collect()
     gc.freeze()  # or each full collection would walk all of Numba, for longer than several ticks
 

@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
-from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.metrics import score_2d, score_3d
 from mer_tracker_ros.evaluation.seeded import score_seeded
@@ -16,11 +15,12 @@ from mer_tracker_ros.io.bag_files import bag_parts
 from mer_tracker_ros.io.recording import open_recording
 from mer_tracker_ros.io.track_files import TrackHeader, open_track_writer, read_tracks
 from mer_tracker_ros.io.track_message import deserialize
+from mer_tracker_ros.live.pace import Pace
 from mer_tracker_ros.live.settings import InputSettings, PointSettings, ReplaySettings
 from mer_tracker_ros.messages import Tracks
 from mer_tracker_ros.msg import PointTrack3D
 from mer_tracker_ros.nodes.player import Player, bag_calibration, bag_records, bag_types, serialized
-from mer_tracker_ros.nodes.process import check_stopping, declare, new_node, spinning, stopping
+from mer_tracker_ros.nodes.process import check_stopping, declare, declare_config, new_node, sleep, spinning, stopping
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _QUIET_S, _FIRST_TICK_S = 2.0, 10.0
 
 def replay() -> None:
     node = new_node("replay")
-    settings, config = declare(node, ReplaySettings), declare(node, Config)
+    settings, config = declare(node, ReplaySettings), declare_config(node)
     inputs, has_queries = declare(node, InputSettings), bool(declare(node, PointSettings).queries)
     if not settings.bag:
         raise InputError("give the bag to play as the parameter bag")
@@ -40,16 +40,23 @@ def replay() -> None:
         raise InputError(f"{out} is the recording itself; choose another output")
     if out.suffix.lower() not in (".mcap", ".npz"):
         raise InputError(f"{out}: a track file's name must end in .mcap or .npz")
-    received: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    if not settings.loop:
-        node.create_subscription(PointTrack3D, "tracks", lambda data: received.put(data), 1000, raw=True)
+    received: queue.SimpleQueue[tuple[Tracks, str]] = queue.SimpleQueue()
+    pace = Pace(config, sleep)
+
+    def on_tracks(data: bytes) -> None:
+        tracks, frame = deserialize(data)
+        pace.tick_ns = tracks.t_ns
+        if not settings.loop:
+            received.put((tracks, frame))
+
+    node.create_subscription(PointTrack3D, "tracks", on_tracks, 1000, raw=True)
 
     def play() -> None:
         player.wait_for_tracker()
         _log.info("playing %s", bag)
         player.play(serialized(bag_calibration(bag)))
         while True:
-            player.play(serialized(bag_records(bag)), settings.speed)
+            player.play(serialized(pace.of(bag_records(bag))), settings.speed)
             if not settings.loop:
                 return
 
@@ -79,7 +86,9 @@ def replay() -> None:
         _log.info("scores: %s", ", ".join(f"{name} {value:.1f}" for name, value in scores.items()))
 
 
-def _until_quiet(received: "queue.SimpleQueue[bytes]", playing: "Future[None]") -> Iterator[tuple[Tracks, str]]:
+def _until_quiet(
+    received: "queue.SimpleQueue[tuple[Tracks, str]]", playing: "Future[None]"
+) -> Iterator[tuple[Tracks, str]]:
     patience_s, quiet_s = _FIRST_TICK_S, 0.0
     while True:
         check_stopping()
@@ -87,7 +96,7 @@ def _until_quiet(received: "queue.SimpleQueue[bytes]", playing: "Future[None]") 
         if is_over:
             playing.result()
         try:
-            yield deserialize(received.get(timeout=0.1))
+            yield received.get(timeout=0.1)
             patience_s, quiet_s = _QUIET_S, 0.0
         except queue.Empty:
             if is_over and (quiet_s := quiet_s + 0.1) > patience_s:

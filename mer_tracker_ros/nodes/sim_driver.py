@@ -10,10 +10,11 @@ from std_srvs.srv import Trigger
 from mer_tracker_ros.io.bag_cameras import base_topic
 from mer_tracker_ros.io.rig_file import read_rig_file
 from mer_tracker_ros.io.ros_types import EVENT_PACKET
+from mer_tracker_ros.live.pace import Timed
 from mer_tracker_ros.live.settings import SimSettings
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.nodes.conversions import topic_name
-from mer_tracker_ros.nodes.player import Player, Timed, serialized, shifted
+from mer_tracker_ros.nodes.player import Player, serialized, shifted
 from mer_tracker_ros.nodes.process import declare, new_node, spinning
 from mer_tracker_ros.sim.bag import ros_messages
 from mer_tracker_ros.sim.own_rig import read_rig

@@ -13,13 +13,15 @@ from mer_tracker_ros.io import ros_messages
 from mer_tracker_ros.messages import Transform
 from mer_tracker_ros.nodes.conversions import header, xyz
 
+_QUEUE = 1000  # as long as the event packets'
+
 
 class Listener:
     """Stands where the listener expects a buffer."""
 
     def __init__(self, node: Node, on_transform: Callable[[Transform], None]) -> None:
         self._on_transform = on_transform
-        self._listener = tf2_ros.TransformListener(self, node)
+        self._listener = tf2_ros.TransformListener(self, node, qos=_QUEUE)
 
     def set_transform(self, stamped: Any, authority: str, static: bool = False) -> None:
         for edge in ros_messages.transforms([stamped], static):

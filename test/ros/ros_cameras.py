@@ -23,13 +23,13 @@ def write_rig_file(path, names=CAMERA_X_M):
 
 
 class WallCameras:
-    def __init__(self, node, names=CAMERA_X_M, depth=False):
-        self.unplugged = set()
+    def __init__(self, node, names=CAMERA_X_M, depth=False, qos=qos_profile_sensor_data):
+        self._node, self.unplugged = node, set()
         self._depth = depth and node.create_publisher(Image, "/middle/depth/image_raw", qos_profile_sensor_data)
         self._wall = cv2.blur(np.random.default_rng(0).integers(0, 256, (HEIGHT, 2 * WIDTH), np.uint8), (3, 3))
         self._publishers = {
             name: [
-                node.create_publisher(kind, f"/{name}/{topic}", qos_profile_sensor_data)
+                node.create_publisher(kind, f"/{name}/{topic}", qos)
                 for kind, topic in ((Image, "image_raw"), (CameraInfo, "camera_info"))
             ]
             for name in names
@@ -44,6 +44,9 @@ class WallCameras:
     def __exit__(self, *_):
         self._done.set()
         self._thread.join()
+        for publishers in self._publishers.values():
+            for publisher in publishers:
+                self._node.destroy_publisher(publisher)
 
     def _run(self):
         k = [FOCAL_PX, 0.0, WIDTH / 2, 0.0, FOCAL_PX, HEIGHT / 2, 0.0, 0.0, 1.0]

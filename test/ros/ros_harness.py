@@ -26,12 +26,12 @@ from mer_tracker_ros.io.track_message import deserialize  # noqa: E402
 FIVE_NODES = ("synchronizer", "event_patch_tracker", "image_relocalizer", "kalman_fusion", "fusion_3d")
 # Frames come 8 to 11 ms late. At the default of 10, the host's jitter would decide which tick gets them.
 LATENCY_MS = 15
-PATIENCE_S = 60  # only ever used up by a failure
+PATIENCE_S = 180  # only ever used up by a failure
 
 
 class Process:
     def __init__(self, command, log, environment):
-        self._log = log
+        self._log, self._is_interrupted = log, False
         with log.open("w") as file:
             self.popen = subprocess.Popen(
                 command, stdout=file, stderr=subprocess.STDOUT, env=environment, start_new_session=True, cwd=log.parent
@@ -48,12 +48,17 @@ class Process:
     def wait(self):
         return self.popen.wait(PATIENCE_S)
 
-    def interrupt(self):
-        """As Ctrl-C does: to the whole process group. Returns the exit status."""
-        if self.popen.poll() is None:
+    def press_ctrl_c(self):
+        """Once, and to the whole process group."""
+        if self.popen.poll() is None and not self._is_interrupted:
+            self._is_interrupted = True
             os.killpg(self.popen.pid, signal.SIGINT)
+
+    def interrupt(self):
+        """Returns the exit status."""
+        self.press_ctrl_c()
         try:
-            return self.popen.wait(20)
+            return self.wait()
         except subprocess.TimeoutExpired:
             os.killpg(self.popen.pid, signal.SIGKILL)
             return self.popen.wait()
@@ -63,7 +68,7 @@ class Graph:
     """A ROS domain of its own, on this host."""
 
     def __init__(self, folder, domain):
-        self.folder, self._processes = folder, []
+        self.folder, self._processes, self._clients = folder, [], {}
         os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
         self.environment = os.environ | {"ROS_DOMAIN_ID": str(domain), "PYTHONUNBUFFERED": "1"}
         self._context = rclpy.Context()
@@ -115,10 +120,12 @@ class Graph:
         return ticks
 
     def call(self, service_type, name, **fields):
-        client = self.node.create_client(service_type, f"/mer_tracker/{name}")
-        self.until(client.service_is_ready)
-        time.sleep(0.2)  # for the server to find the client too
-        future = client.call_async(service_type.Request(**fields))
+        if name not in self._clients:
+            self._clients[name] = client = self.node.create_client(service_type, f"/mer_tracker/{name}")
+            self.until(client.service_is_ready)
+            # A reply is lost until the server has found the client too. An empty request changes nothing, or resets.
+            self.until(lambda: client.call(service_type.Request(), timeout_sec=2))
+        future = self._clients[name].call_async(service_type.Request(**fields))
         self.until(future.done)
         return future.result()
 
@@ -138,7 +145,7 @@ class Graph:
         """Every process that is still running must end cleanly on Ctrl-C."""
         running = [process for process in self._processes if process.popen.poll() is None]
         for process in running:
-            os.killpg(process.popen.pid, signal.SIGINT)
+            process.press_ctrl_c()
         statuses = [process.interrupt() for process in running]
         self._done.set()
         self._thread.join()

@@ -30,7 +30,7 @@ def test_replay_records_and_scores_a_bag_with_tf(graph, tiny_scene, separate, sc
         Truth.read(files["truth"]), track(files["bag"], queries=files["queries"], latency_ms=LATENCY_MS)
     )["AJ"]
     (graph.folder / "params.yaml").write_text(yaml.safe_dump({"/**": {"ros__parameters": {"latency_ms": LATENCY_MS}}}))
-    process = launch(graph, "replay.launch.py", **files, speed=0.2, separate=separate, params_file="params.yaml")
+    process = launch(graph, "replay.launch.py", **files, separate=separate, params_file="params.yaml")
     assert process.wait() == 0 and "process has died" not in process.log
     assert (graph.folder / "tracks.mcap").exists()
     assert float(re.search(r"scores: AJ ([\d.]+)", process.log)[1]) == pytest.approx(offline_aj, abs=2)

@@ -16,6 +16,7 @@ from sensor_msgs.msg import Image, PointCloud, PointCloud2
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import MarkerArray
 
+from mer_tracker_ros.io.ros_messages import stamp_ns
 from mer_tracker_ros.messages import TrackState
 from mer_tracker_ros.nodes.conversions import header
 
@@ -27,12 +28,12 @@ def needs(module):
 
 
 def start(graph, executables=("tracker",), **settings):
-    settings = {"rig": write_rig_file(graph.folder / "rig.yaml"), "choose_points": False} | settings
+    settings = {"rig": write_rig_file(graph.folder / "rig.yaml"), "choose_points": False, "rate": 50} | settings
     return [graph.start(executable, **settings) for executable in executables], graph.collect_tracks()
 
 
 def add_points(graph, ticks, points=POINTS, **fields):
-    graph.until(lambda: len(ticks) > 30)
+    graph.until(lambda: len(ticks) > 10)
     reply = graph.call(AddPoints, "add_points", points=[Point(x=x, y=y, z=z) for x, y, z in points], **fields)
     assert reply.success, reply.message
     graph.until(lambda: set(reply.ids) <= set(ticks[-1].ids))
@@ -54,6 +55,7 @@ def test_points_are_added_clicked_removed_and_reset(graph):
         pixel = add_points(graph, ticks, [(WIDTH / 2 + 0.05 * FOCAL_PX, HEIGHT / 2, 0.0)], camera="middle")
         graph.until(lambda: np.allclose(positions(ticks, pixel), (0.05, 0, WALL_M), atol=0.05))
 
+        graph.until(clicks.get_subscription_count)
         clicks.publish(PointStamped(header=header(1, "left_rig_file_frame"), point=Point(x=0.05, z=WALL_M)))
         clicked = int(graph.until(lambda: re.search(r"clicked point is track (\d+)", tracker.log))[1])
         assert np.allclose(graph.until(lambda: positions(ticks, [clicked]).tolist()), (-0.05, 0, WALL_M), atol=0.01)
@@ -111,18 +113,17 @@ def test_controllers_vins_and_rviz_get_their_forms(graph):
             graph.collect(PointCloud2, "/mer_tracker/points"),
             graph.collect(MarkerArray, "/mer_tracker/markers"),
         )
-        graph.until(lambda: clouds and markers)
-        assert np.allclose(np.frombuffer(clouds[-1].data, np.float32).reshape(9, -1)[:, :3], POINTS, atol=0.01)
-        counts = {marker.ns: len(marker.points) for marker in markers[-1].markers}
+        cloud = graph.until(lambda: next((one for one in list(clouds) if one.width == 9), None))
+        assert np.allclose(np.frombuffer(cloud.data, np.float32).reshape(9, -1)[:, :3], POINTS, atol=0.01)
+        sizes = lambda: [{marker.ns: len(marker.points) for marker in one.markers} for one in list(markers)]  # noqa: E731
+        counts = graph.until(lambda: next((one for one in sizes() if not one["lost"]), None))
         assert counts["tracked"] + counts["predicted"] == 9 and counts["covariance"] == 9 * 6 and "trails" in counts
 
         graph.call(RemovePoints, "remove_points", ids=ids[:1])
         graph.until(lambda: "is lost" in graph.status("fusion_3d: target")["message"])
-        time.sleep(0.5)
-        poses.clear()
         count = len(ticks)
-        graph.until(lambda: len(ticks) > count + 50)
-        assert not poses
+        graph.until(lambda: len(ticks) > count + 20 and ids[0] not in ticks[-1].ids)
+        assert stamp_ns(poses[-1]) <= max(tick.t_ns for tick in list(ticks) if ids[0] in tick.ids)
 
 
 def test_cameras_that_start_late_or_die_and_return_leave_the_tracks_alone(graph):
@@ -137,10 +138,20 @@ def test_cameras_that_start_late_or_die_and_return_leave_the_tracks_alone(graph)
         cameras.unplugged.add("left")
         graph.until(lambda: "/left/image_raw is silent" in tracker.log)
         count = len(ticks)
-        graph.until(lambda: len(ticks) > count + 50)
+        graph.until(lambda: len(ticks) > count + 20)
         cameras.unplugged.clear()
         graph.until(lambda: graph.status("synchronizer: /left/image_raw")["message"] == "OK")
-        assert np.allclose(positions(ticks, ids), POINTS, atol=0.01) and TrackState.LOST not in ticks[-1].state
+        graph.until(lambda: TrackState.LOST not in ticks[-1].state)
+        assert np.allclose(positions(ticks, ids), POINTS, atol=0.01)
+
+
+def test_best_effort_cameras_are_heard_after_reliable_ones(graph):
+    _, ticks = start(graph)
+    with WallCameras(graph.node, qos=10):
+        graph.until(lambda: len(ticks) > 10)
+    with WallCameras(graph.node):
+        began_ns = time.time_ns()
+        graph.until(lambda: ticks[-1].t_ns > began_ns + 10**9)
 
 
 def test_five_processes_serve_requests_and_survive_a_restarted_stage(graph):
@@ -155,12 +166,20 @@ def test_five_processes_serve_requests_and_survive_a_restarted_stage(graph):
         assert min(again) > max(ids) and np.allclose(positions(ticks, again), POINTS, atol=0.01)
 
 
-def test_a_missing_transform_is_named_and_one_that_comes_late_is_used(graph):
+def test_a_missing_transform_is_named(graph):
     [tracker], ticks = start(graph, rig="")
     with WallCameras(graph.node):
         graph.until(lambda: re.search("not tracking yet: .*no transform links its frame 'right_optical'", tracker.log))
         assert not ticks
-        tf2_ros = pytest.importorskip("tf2_ros", reason="named, but this ROS has no tf2_ros to send it with")
+
+
+@needs("tf2_ros")
+def test_a_transform_that_comes_late_is_used_and_the_target_is_broadcast(graph):
+    import tf2_ros
+
+    [tracker], ticks = start(graph, rig="")
+    with WallCameras(graph.node):
+        graph.until(lambda: "no transform links" in tracker.log)
         edges = [TransformStamped(header=header(0, "base"), child_frame_id=f"{name}_optical") for name in CAMERA_X_M]
         for edge, x_m in zip(edges, CAMERA_X_M.values(), strict=True):
             edge.transform.translation.x = x_m

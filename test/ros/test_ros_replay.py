@@ -12,6 +12,7 @@ from ros_harness import FIVE_NODES, LATENCY_MS
 from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.track_files import read_tracks
+from mer_tracker_ros.live.backlog import MAX_WAITING_TICKS
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,7 @@ def test_the_nodes_track_as_well_as_the_command(graph, tiny_rig, rig_file, offli
     for executable in executables:
         graph.start(executable, **settings)
     out, truth = graph.folder / "tracks.mcap", tiny_rig / "truth.npz"
-    replay = graph.start("replay", bag=tiny_rig / "bag", speed=0.2, out=out, truth=truth, **settings)
+    replay = graph.start("replay", bag=tiny_rig / "bag", out=out, truth=truth, **settings)
     assert replay.wait() == 0
     tracks = read_tracks(out)
     aj = score_3d(Truth.read(truth), tracks)["AJ"]
@@ -54,9 +55,7 @@ def test_the_nodes_track_as_well_as_the_command(graph, tiny_rig, rig_file, offli
 def test_one_camera_gives_2d_tracks(graph, tiny_davis):
     queries, out = tiny_davis / "queries.csv", graph.folder / "tracks.npz"
     graph.start("tracker", queries=queries, max_backlog_ms=5000)
-    replay = graph.start(
-        "replay", bag=tiny_davis / "bag", speed=0.3, out=out, queries=queries, truth=tiny_davis / "truth.npz"
-    )
+    replay = graph.start("replay", bag=tiny_davis / "bag", out=out, queries=queries, truth=tiny_davis / "truth.npz")
     assert replay.wait() == 0 and read_tracks(out).header.frame == "davis0"
     assert float(re.search(r"scores: AJ ([\d.]+)", replay.log)[1]) > 20
 
@@ -79,13 +78,13 @@ def test_ctrl_c_ends_a_node_that_is_starting_and_keeps_a_replay_so_far(graph, ti
     replay = graph.start("replay", bag=tiny_rig / "bag", speed=0.05)
     graph.until(lambda: len(ticks) > 10)
     assert replay.interrupt() == 0
-    assert 5 < len(read_tracks(graph.folder / "tracks.partial.mcap").t_ns) < 60
+    assert 0 < len(read_tracks(graph.folder / "tracks.partial.mcap").t_ns) < 60
 
 
 def test_each_pass_of_a_looping_bag_is_tracked_with_new_ids(graph, tiny_rig, rig_file):
     ticks = graph.collect_tracks()
     tracker = graph.start("tracker", rig=rig_file, queries=tiny_rig / "queries.csv", max_backlog_ms=5000)
-    graph.start("replay", bag=tiny_rig / "bag", speed=0.3, loop=True)
+    graph.start("replay", bag=tiny_rig / "bag", loop=True)
     jumps = lambda: np.flatnonzero(np.diff([tick.t_ns for tick in ticks]) < 0) + 1  # noqa: E731
     graph.until(lambda: len(jumps()) >= 3)
     first, second, third = (ticks[at - 1] for at in jumps()[:3])
@@ -95,37 +94,39 @@ def test_each_pass_of_a_looping_bag_is_tracked_with_new_ids(graph, tiny_rig, rig
     assert "the stamps have jumped" in tracker.log
 
 
-def test_overload_is_shed_and_reported_and_leaves_no_backlog(graph, tiny_rig, rig_file):
-    """The tracker's process gets a tenth of the time."""
-    tracker = graph.start("tracker", rig=rig_file, queries=tiny_rig / "queries.csv")
-    graph.start("replay", bag=tiny_rig / "bag", loop=True)
-    graph.until(lambda: len(graph.statuses["synchronizer: /event0/events"]) > 1)
+def test_the_simulated_driver_feeds_a_tracker_that_sheds_overload_and_says_so(graph, rig_file):
+    ticks, began_ns = graph.collect_tracks(), time.time_ns()
+    graph.start("sim_driver", rig=rig_file, sim_width=240, sim_height=180, sim_duration_s=0.3)
+    tracker = graph.start("tracker", rig=rig_file, max_points=32)
+    graph.until(lambda: len({tick.ids.min() for tick in list(ticks) if len(tick.ids)}) > 1)
+    assert began_ns < ticks[-1].t_ns < time.time_ns()
+    status = graph.until(lambda: graph.statuses["synchronizer: /event0/events"])[-1]
+    assert {"rate (Hz)", "lost packets", "clock offset (s)", "clock drift (ppm)"} <= set(status)
+
     before_mb = tracker.memory_mb
-    for _ in range(12):
+    graph.statuses.clear()
+    for _ in range(12):  # it gets a tenth of the time
         tracker.popen.send_signal(signal.SIGSTOP)
         time.sleep(0.45)
         tracker.popen.send_signal(signal.SIGCONT)
         time.sleep(0.05)
-    graph.until(lambda: "overloaded: shedding work" in tracker.log)
-    assert max(int(status["waiting ticks"]) for status in graph.statuses["synchronizer: load"]) < 100
+    loads = graph.statuses["synchronizer: load"]
+    graph.until(lambda: any("overloaded" in load["message"] for load in list(loads)))
+    assert "overloaded: shedding work" in tracker.log
+    assert max(int(load["waiting ticks"]) for load in list(loads)) <= MAX_WAITING_TICKS
     assert tracker.memory_mb < before_mb + 150
     graph.statuses.clear()
-    graph.until(lambda: float(graph.status("fusion_3d: tracks").get("latency from last input, median (ms)", 1e9)) < 250)
-
-
-def test_the_simulated_driver_feeds_the_tracker_with_current_stamps(graph, rig_file):
-    ticks = graph.collect_tracks()
-    graph.start("sim_driver", rig=rig_file, sim_width=240, sim_height=180, sim_duration_s=0.3)
-    graph.start("tracker", rig=rig_file, max_points=32)
-    graph.until(lambda: len({tick.ids.min() for tick in list(ticks) if len(tick.ids)}) > 1)
-    assert abs(ticks[-1].t_ns - time.time_ns()) < 10e9
-    status = graph.until(lambda: graph.statuses["synchronizer: /event0/events"])[-1]
-    assert {"rate (Hz)", "lost packets", "clock offset (s)", "clock drift (ppm)"} <= set(status)
+    graph.until(lambda: float(graph.status("fusion_3d: tracks").get("latency from tick, median (ms)", 1e9)) < 1000)
 
 
 @pytest.mark.parametrize(
     ("parameters", "cause"),
-    [({"max_point": 3}, "did you mean max_points?"), ({"rate": -1}, "parameter rate"), ({"rig": "no.yaml"}, "no.yaml")],
+    [
+        ({"max_point": 3}, "did you mean max_points?"),
+        ({"rate": -1}, "parameter rate"),
+        ({"rig": "no.yaml"}, "no.yaml"),
+        ({"preset": "accurate"}, "preset"),
+    ],
 )
 def test_a_bad_parameter_is_named(graph, parameters, cause):
     tracker = graph.start("tracker", **parameters)

@@ -1,0 +1,31 @@
+"""Loading every kernel before the rig is known. One that compiled on a camera's first message would lose the next."""
+
+import struct
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+
+from mer_tracker_ros.codecs.decoder import ENCODINGS, EventDecoder
+from mer_tracker_ros.geometry.lens import Lens
+from mer_tracker_ros.io.ros_images import decode_depth
+from mer_tracker_ros.messages import Transform
+from mer_tracker_ros.rig import Camera, Rig
+from mer_tracker_ros.sync.transforms import TransformTree
+from mer_tracker_ros.tracker import Tracker
+
+_ONE_RVL_PIXEL = struct.pack("<iffIII", 0, 0, 0, 1, 1, 1 << 28)
+
+
+def warm_up_any_rig() -> None:
+    camera = Camera("a", 64, 64, Lens(64, 64, 32, 32), np.eye(4), has_frames=True, has_events=True)
+    with_depth = replace(camera, name="b", has_depth=True)
+    for cameras in ((camera,), (replace(camera, has_frames=False),), (camera, with_depth)):
+        Tracker(Rig(cameras), queries=[]).warm_up()
+    for encoding in ENCODINGS:
+        EventDecoder(encoding, 1, 1).decode(b"")
+    decode_depth(SimpleNamespace(format="16UC1; compressedDepth rvl", data=_ONE_RVL_PIXEL))
+    moving = TransformTree()
+    for t_ns, pose in enumerate((np.eye(4), np.diag([-1.0, -1, 1, 1]))):
+        moving.add(Transform("world", "a", pose, t_ns))
+    moving.lookup("world", "a", 1)
