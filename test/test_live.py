@@ -255,7 +255,8 @@ def test_a_backlog_stays_bounded_and_keeps_each_cameras_newest_frame():
 
 def test_a_point_that_is_added_just_before_many_ticks_are_shed_still_starts(tiny_rig):
     run = Run(1, open_recording(tiny_rig / "bag").rig, 1)
-    session, viewpoints = Session(Config(), settings.PointSettings(choose_points=False)), (VIEWPOINT,) * 6
+    session = Session(Config(), settings.PointSettings(choose_points=False))
+    viewpoints = (VIEWPOINT._replace(lens=Lens(500, 500, 320, 240).packed),) * len(run.rig.cameras)
     session.process(Handover(run, Tick(S, (), viewpoints), 0))
     ids = session.add([(0.0, 0.0, 1.0)], None, None) + session.add([(0.5, 0.0, 1.0)], None, S + 400 * MS)
     assert sorted(session.process(Handover(None, Tick(2 * S, (), viewpoints), 0)).ids) == ids
