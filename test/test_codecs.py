@@ -138,7 +138,7 @@ def test_noise_stays_inside_the_sensor_and_the_buffers(encoding):
 
 
 def test_unknown_encodings_and_huge_packets_are_refused():
-    with pytest.raises(InputError, match="'evt9' is not one of evt3"):
+    with pytest.raises(InputError, match="'evt9' is not one of evt2, evt3"):
         EventDecoder("evt9", 64, 48)
     with pytest.raises(InputError, match="the limit is"):
         EventDecoder("evt3", 64, 48).decode(np.full(6_000_000, 0x4F, np.uint8))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mer_tracker_ros.codecs import evt3, libcaer, mono
+from mer_tracker_ros.codecs import evt2, evt3, libcaer, mono
 from mer_tracker_ros.errors import InputError
 
 MAX_PACKET_EVENTS = 1 << 25
@@ -34,6 +34,7 @@ def _one_event_each(words: np.ndarray) -> tuple[int, int]:
 
 
 _CODECS = {
+    "evt2": _Codec(np.dtype("<u4"), evt2.count, evt2.decode),
     "evt3": _Codec(np.dtype("<u2"), evt3.count, evt3.decode, evt3.WRAP_NS),
     "libcaer": _Codec(np.dtype("<i8"), _one_event_each, libcaer.decode),
     "libcaer_cmp": _Codec(np.dtype("<u2"), libcaer.count_compressed, libcaer.decode_compressed),

@@ -1,7 +1,7 @@
-"""Projection through the lens models of sensor_msgs/CameraInfo."""
+"""Projection through the lens models of sensor_msgs/CameraInfo, and Kalibr's omni model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.jit import kernel
 
-_COEFFICIENT_COUNTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}
-# Layout of `Lens.packed`: fx, fy, cx, cy, eight coefficients, then these two.
-_IS_FISHEYE, _MAX_RADIUS = 12, 13
+_COEFFICIENT_COUNTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4, "omni": 5}
+# Layout of `Lens.packed`: fx, fy, cx, cy, eight coefficients, then these.
+_IS_FISHEYE, _MAX_RADIUS, _XI = 12, 13, 14
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Lens:
     cx: float
     cy: float
     model: str = "plumb_bob"
-    distortion: tuple[float, ...] = ()  # in CameraInfo's order; missing terms are zero
+    distortion: tuple[float, ...] = ()  # in CameraInfo's order; missing terms are zero. omni has k1, k2, p1, p2, xi
 
     def __post_init__(self) -> None:
         if self.model not in _COEFFICIENT_COUNTS:
@@ -32,14 +32,25 @@ class Lens:
             np.isfinite([self.fx, self.fy, self.cx, self.cy, *self.distortion]).all() and min(self.fx, self.fy) > 0
         ):
             raise InputError(f"a lens needs finite numbers and positive focal lengths: {self}")
+        if self.model == "omni" and not (len(self.distortion) == 5 and 0 <= self.distortion[4] < 100):
+            raise InputError("an omni lens needs k1, k2, p1, p2 and xi, with xi from 0 to 100")
+
+    def cropped(self, left: int, top: int, bin_x: int, bin_y: int) -> "Lens":
+        """Of the images that start at this sensor pixel and are then binned, as ROS defines it."""
+        return replace(
+            self, fx=self.fx / bin_x, fy=self.fy / bin_y, cx=(self.cx - left) / bin_x, cy=(self.cy - top) / bin_y
+        )
 
     @cached_property
     def packed(self) -> np.ndarray:
-        """The form that kernels take."""
-        packed = np.zeros(14)
+        """The form that kernels take. Its first two numbers are always the pixels per radian at the centre."""
+        packed = np.zeros(15)
         terms = self.distortion[:8]
         packed[: 4 + len(terms)] = self.fx, self.fy, self.cx, self.cy, *terms
         packed[_IS_FISHEYE] = self.model == "equidistant"
+        if self.model == "omni":
+            packed[_XI], packed[8] = terms[4], 0
+            packed[[0, 1, 4, 5, 6, 7]] /= (1 + terms[4]) ** np.array([1, 1, 2, 4, 1, 1])
         packed[_MAX_RADIUS] = _fold_radius(packed)
         return packed
 
@@ -65,6 +76,8 @@ def _radial_gain(lens: np.ndarray, r2: float) -> float:
 def _fold_radius(lens: np.ndarray) -> float:
     """Past this the polynomial turns back, and would put points far outside the view inside the image."""
     limit = 3.0 if lens[_IS_FISHEYE] else 8.0
+    if lens[_XI] > 1:
+        limit = min(limit, (1 + lens[_XI]) / math.sqrt(lens[_XI] ** 2 - 1) - 0.005)
     radius, distorted = 0.0, 0.0
     while radius < limit:
         further = (radius + 0.005) * _radial_gain(lens, (radius + 0.005) ** 2)
@@ -89,6 +102,9 @@ def project_point(lens: np.ndarray, x: float, y: float, z: float) -> tuple[float
     if lens[_IS_FISHEYE]:
         off_axis = max(math.sqrt(x * x + y * y), 1e-12)
         scale = math.atan2(off_axis, z) / off_axis
+    elif lens[_XI]:
+        xi, distance = lens[_XI], math.sqrt(x * x + y * y + z * z)
+        scale = (1 + xi) / (z + xi * distance) if z > -distance * min(xi, 1 / xi) else math.nan
     else:
         scale = 1 / z if z > 0 else math.nan
     a, b = x * scale, y * scale
@@ -107,7 +123,8 @@ def pixel_ray(lens: np.ndarray, u: float, v: float) -> tuple[float, float, float
         miss_a, miss_b = goal_a - at_a, goal_b - at_b
         radius = math.sqrt(a * a + b * b)
         if abs(miss_a) + abs(miss_b) < 1e-9 and radius < lens[_MAX_RADIUS]:
-            angle = radius if lens[_IS_FISHEYE] else math.atan(radius)
+            angle = radius if lens[_IS_FISHEYE] else math.atan(radius / (1 + lens[_XI]))
+            angle += math.asin(lens[_XI] * math.sin(angle))
             scale = math.sin(angle) / max(radius, 1e-12)
             return a * scale, b * scale, math.cos(angle)
         aa, ba = _distort(lens, a + step, b)

@@ -213,6 +213,7 @@ def describe_camera(camera: BagCamera, cameras: list[BagCamera], infos: dict[str
         frame_id=camera.main.frame_id,
         why_no_lens=f"there is no camera_info topic beside {camera.main.topic}",
         why_unusable=faults[0] if faults else None,
+        topics=tuple(stream.topic for stream in (camera.frames, camera.events) if stream),
     )
     if camera.camera_info_topic not in infos:
         return found

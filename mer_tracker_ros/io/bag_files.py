@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -149,7 +149,11 @@ def _salvaged(part: Path, is_only_part: bool, *version: int) -> Any:
 
 
 def _storage_files(folder: Path) -> list[Path]:
-    files = [file for file in folder.iterdir() if file.suffix in _STORAGE_SUFFIXES]
+    return in_natural_order(file for file in folder.iterdir() if file.suffix in _STORAGE_SUFFIXES)
+
+
+def in_natural_order(files: Iterable[Path]) -> list[Path]:
+    """2 comes before 10."""
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
 
 

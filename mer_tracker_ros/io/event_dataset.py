@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.decoded import EventArrays, event_batches, in_order_of_arrival
-from mer_tracker_ros.io.ros_images import DamagedImageError, decode_image_file
+from mer_tracker_ros.io.ros_images import DamagedImageError, decode_picture
 from mer_tracker_ros.io.source import FoundCamera, Span
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message, Transform
@@ -71,7 +70,7 @@ def _read_image_list(path: Path) -> list[tuple[int, Path]]:
 
 def _read_image(path: Path, colour: bool) -> np.ndarray:
     try:
-        return decode_image_file(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE)
+        return decode_picture(np.fromfile(path, np.uint8), colour)
     except DamagedImageError as error:
         raise InputError(f"{path}: {error}") from None
 

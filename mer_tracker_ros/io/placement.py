@@ -23,7 +23,10 @@ def place_cameras(
         if one.frame_from_camera is not None:
             edges.append(Transform(frame_id, f"{one.name}_image_frame", one.frame_from_camera))
             frame_id = edges[-1].child
-        streams, timing = (one.has_frames, one.has_events, one.has_depth), (one.late_ns, one.exposure_trigger)
+        streams, timing = (
+            (one.has_frames, one.has_events, one.has_depth),
+            (one.late_ns - one.late_ns_applied, one.exposure_trigger),
+        )
         cameras.append(Camera(one.name, one.width, one.height, one.lens, None, frame_id, *streams, *timing))
     static_edges = [edge for edge in edges if edge.t_ns is None]
     still, whole = _tree(static_edges), _tree(edges)

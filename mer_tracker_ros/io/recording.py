@@ -9,11 +9,12 @@ from mer_tracker_ros.io.aedat4 import Aedat4Source
 from mer_tracker_ros.io.bag import BagSource
 from mer_tracker_ros.io.bag_files import is_bag
 from mer_tracker_ros.io.event_dataset import EventDatasetSource, is_event_dataset
+from mer_tracker_ros.io.files import FilesSource
+from mer_tracker_ros.io.layouts import with_layout
 from mer_tracker_ros.io.overrides import apply_rig_file
 from mer_tracker_ros.io.placement import place_cameras
-from mer_tracker_ros.io.rig_file import BAG_KEYS, RIG_FILE_SUFFIXES, VIDEO_KEYS, RigFile, read_rig_file
+from mer_tracker_ros.io.rig_file import BAG_KEYS, FILE_KEYS, RIG_FILE_SUFFIXES, RigFile, read_rig_file
 from mer_tracker_ros.io.source import FoundCamera, Source, Span
-from mer_tracker_ros.io.videos import VideoSource
 from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Message, Transform
 from mer_tracker_ros.rig import Rig
 
@@ -69,6 +70,10 @@ def open_recording(
         rig_file = path
     settings = RigFile.model_validate({"version": 1}) if rig_file is None else read_rig_file(rig_file)
     path = (settings.recording or path.parent) if is_rig_file else path
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if not (is_bag(path) or is_event_dataset(path)):
+        settings = with_layout(path, settings)
     source = _open_source(path, settings, span)
     rig_file_transforms = apply_rig_file(source.cameras, settings)
 
@@ -89,21 +94,21 @@ def _span(start_s: float, duration_s: float | None) -> Span:
 
 
 def _open_source(path: Path, settings: RigFile, span: Span) -> Source:
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
     if is_bag(path):
-        settings.refuse(VIDEO_KEYS, f"{path} is a bag")
+        settings.refuse(FILE_KEYS, f"{path} is a bag")
         return BagSource(path, settings.cameras, span)
     settings.refuse(BAG_KEYS, f"{path} is not a bag")
-    if path.is_dir() and any(entry.video for entry in settings.cameras.values()):
-        return VideoSource(path, settings, span)
-    settings.refuse(VIDEO_KEYS, "videos need a video for each camera, and their folder or the rig file as the input")
+    files = [entry.events for entry in settings.cameras.values() if entry.has_files]
+    if files and (path.is_dir() or files == [Path(path.name)]):
+        return FilesSource(path if path.is_dir() else path.parent, settings, span)
+    settings.refuse((*FILE_KEYS, "rectified"), "each camera needs files, and their folder or the rig file as the input")
     if path.suffix.lower() == ".aedat4":
         return Aedat4Source(path, span)
     if is_event_dataset(path):
         return EventDatasetSource(path, span)
     raise InputError(
-        f"{path} is not a bag, an .aedat4 file or an Event-Camera Dataset folder; videos are named in a rig file"
+        f"{path} is not a bag, an .aedat4, .raw or .h5 file, or a folder of images with timestamps.txt; "
+        "videos and other layouts are named in a rig file"
     )
 
 

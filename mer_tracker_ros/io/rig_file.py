@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import asdict
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +16,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeInt,
+    PositiveInt,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -24,14 +25,15 @@ from pydantic import (
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
+from mer_tracker_ros.io.calibrations import is_calibration
 from mer_tracker_ros.io.invalid import describe_invalid
 from mer_tracker_ros.io.poses import pose_from_matrix, pose_from_quaternion
+from mer_tracker_ros.io.yaml_text import read_yaml
 from mer_tracker_ros.rig import MAX_CAMERAS, Rig
 
 RIG_FILE_SUFFIXES = (".yaml", ".yml")
-BAG_KEYS = ("frames_topic", "events_topic", "depth_topic", "camera_info_topic", "rectified")
-VIDEO_KEYS = ("video", "timestamps")
-_MAX_BYTES = 1_000_000
+BAG_KEYS = ("frames_topic", "events_topic", "depth_topic", "camera_info_topic", "exposure_trigger")
+FILE_KEYS = ("video", "images", "events", "timestamps")
 
 
 def _portable(path: Path) -> Path:
@@ -127,6 +129,10 @@ class PoseEntry(_Section):
 class CameraEntry(_Section):
     lens: LensEntry | None = None
     pose: PoseEntry | None = None
+    calibration: _Path | None = None
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    binning: PositiveInt | None = None
+    roi_offset: tuple[NonNegativeInt, NonNegativeInt] | None = None
     frame_id: str | None = None
     late_ms: Annotated[_Number, Field(gt=-4e12, lt=4e12)] | None = None
     exposure_trigger: str | None = None
@@ -136,27 +142,38 @@ class CameraEntry(_Section):
     camera_info_topic: _Topic | None = None
     rectified: bool | None = None
     video: _PathInRecording | None = None
+    images: _PathInRecording | None = None
+    events: _PathInRecording | None = None
     timestamps: _PathInRecording | None = None
     cam_id: int | None = None
     driver: Annotated[Literal["metavision_driver", "libcaer_driver", "usb_cam"], BeforeValidator(_lower)] | None = None
     driver_params: _Path | None = None
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.video or self.images or self.events)
+
+    def number(self, name: str) -> int | None:
+        digits = re.search(r"[0-9]{1,9}$", name)
+        return int(digits[0]) if self.cam_id is None and digits else self.cam_id
 
 
 class RigFile(_Section):
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value in ("1", "1.0") else value)]
     recording: _Path | None = None
     calibration: _Path | None = None
+    calibration_unit: Annotated[Literal["m", "cm", "mm"], BeforeValidator(_lower)] | None = None
     timestamps: _PathInRecording | None = None
     cameras: dict[str, Annotated[CameraEntry, BeforeValidator(lambda entry: entry or {})]] = Field(
         default={}, max_length=MAX_CAMERAS
     )
 
+    def entry(self, name: str) -> CameraEntry:
+        return self.cameras.get(name) or CameraEntry()
+
     def cam_id(self, name: str) -> int:
-        """What Caliscope's files call a camera: by default the number that ends its name."""
-        ids = {
-            other: int(digits[0]) if entry.cam_id is None and (digits := re.search(r"\d+$", other)) else entry.cam_id
-            for other, entry in self.cameras.items()
-        }
+        """What other tools' files call a camera: by default the number that ends its name."""
+        ids = {other: entry.number(other) for other, entry in self.cameras.items()}
         cam_id = ids.pop(name)
         if cam_id is None or cam_id in ids.values():
             raise InputError(f"the rig file's camera {name} needs a cam_id that no other camera has")
@@ -171,30 +188,6 @@ class RigFile(_Section):
 
 def unknown_camera(name: str, known: Iterable[str]) -> InputError:
     return InputError(f"the rig file's camera {name!r} is not in the recording, which has {', '.join(known)}")
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text for the models to read, so that a camera may be called `no` or `007`."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Any]:
-        """[0,25, 1] would pass for three numbers. A list that never spaces its commas is taken as it is."""
-        gaps = [
-            (after.start_mark.index - before.end_mark.index, before, after) for before, after in pairwise(node.value)
-        ]
-        for gap, before, after in gaps:
-            joined = f"{before.value},{after.value}" if isinstance(before, yaml.ScalarNode) else ""
-            if gap == 1 and re.fullmatch(r"-?\d+,\d*[1-9]\d*", joined) and any(other > 1 for other, *_ in gaps):
-                problem = f"write {joined} with a decimal point, or with a space after the comma"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=before.start_mark)
-        return super().construct_sequence(node, deep)
 
 
 def write_rig_file(path: Path, rig: Rig) -> None:
@@ -215,17 +208,12 @@ def write_rig_file(path: Path, rig: Rig) -> None:
 
 
 def read_rig_file(path: str | Path) -> RigFile:
+    """Another tool's calibration stands for a rig file that only names it."""
     path = Path(path)
-    if path.stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is over {_MAX_BYTES} bytes, too large for a rig file")
+    document = None if path.suffix.lower() == ".toml" else read_yaml(path)
+    if path.suffix.lower() == ".toml" or is_calibration(document):
+        document = {"version": 1, "calibration": path.name}
     try:
-        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
-        return RigFile.model_validate(yaml.load(text.expandtabs(2), _TextLoader), context={"folder": path.parent})
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " (the file has tabs; indent with spaces alone)" if "\t" in text else ""
-        raise InputError(f"{path}{line}: {error.problem}{hint}") from None
-    except (yaml.YAMLError, UnicodeDecodeError, RecursionError):
-        raise InputError(f"{path} is not YAML text in UTF-8") from None
+        return RigFile.model_validate(document, context={"folder": path.parent})
     except ValidationError as error:
         raise InputError(f"{path}: {describe_invalid(error)}") from None

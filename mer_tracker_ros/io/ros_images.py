@@ -48,7 +48,15 @@ def decode_frame(message: Any, colour: bool = False) -> np.ndarray:
         return convert_pixels(_raw_pixels(message), _ENCODINGS[encoding][0], colour)
     if encoding.startswith("bayer_") and encoding in _ENCODINGS and not message.format.endswith(("bgr8", "bgr16")):
         return convert_pixels(decode_image_file(_bytes(message), cv2.IMREAD_GRAYSCALE), _ENCODINGS[encoding][0], colour)
-    return decode_image_file(_bytes(message), cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE)
+    return decode_picture(_bytes(message), colour)
+
+
+def decode_picture(data: np.ndarray, colour: bool) -> np.ndarray:
+    """An image file as a frame."""
+    pixels = decode_image_file(data, cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_COLOR if colour else cv2.IMREAD_GRAYSCALE))
+    if pixels.dtype not in (np.uint8, np.uint16):
+        raise DamagedImageError(f"a frame must have 8 or 16 bits, not {pixels.dtype}")
+    return convert_pixels(pixels, "BGR" if colour else "GRAY", colour)
 
 
 def decode_depth(message: Any) -> np.ndarray:

@@ -73,7 +73,7 @@ def lens_from_camera_info(info: Any, rectified: bool) -> Lens | None:
             raise InputError("its images are both cropped and rectified; record the raw ones")
         matrix, model, distortion = np.reshape(info.p, (3, 4)), "plumb_bob", ()
     fx, fy, cx, cy = map(float, matrix[[0, 1, 0, 1], [0, 1, 2, 2]])
-    return Lens(fx / bin_x, fy / bin_y, (cx - left) / bin_x, (cy - top) / bin_y, model, distortion)
+    return Lens(fx, fy, cx, cy, model, distortion).cropped(left, top, bin_x, bin_y)
 
 
 def rectified_from_raw(info: Any) -> np.ndarray:

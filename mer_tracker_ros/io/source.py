@@ -42,9 +42,16 @@ class FoundCamera:
     frame_id: str = ""
     frame_from_camera: np.ndarray | None = None  # [4, 4], where the images' axes are not those of `frame_id`
     late_ns: int = 0
+    late_ns_applied: int = 0  # what the reader has already taken off its times
     exposure_trigger: str | None = None
     why_no_lens: str = "the recording has no calibration"
     why_unusable: str | None = None
+    topics: tuple[str, ...] = ()
+
+    def placed(self, parent: str, parent_from_camera: np.ndarray) -> Transform:
+        """Moves it to a frame of its own, where neither TF nor a frame_id shared with another camera can move it."""
+        self.frame_id, self.frame_from_camera = f"{self.name}_rig_file_frame", None
+        return Transform(parent.lstrip("/"), self.frame_id, parent_from_camera)
 
 
 class Source(Protocol):

@@ -4,6 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, islice, repeat
@@ -79,8 +80,16 @@ class Table:
             except csv.Error as error:
                 raise InputError(f"{self.path} is not a text table: {error}") from None
 
+    def has_header(self) -> bool:
+        with self.path.open(encoding="utf-8-sig", errors="replace") as file, suppress(csv.Error):
+            return self._find_header(file) is not None
+        return False
+
     def _rows(self, lines: Iterator[str]) -> Iterator[Row]:
-        header_line, separator, columns = self._find_header(lines)
+        if (header := self._find_header(lines)) is None:
+            wanted = " or ".join(",".join(layout) for layout in self._layouts)
+            raise InputError(f"{self.path} must be UTF-8 text with a header line of {wanted}")
+        header_line, separator, columns = header
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         for raw_cells in reader:
             cells = [cell.strip() for cell in raw_cells]
@@ -92,7 +101,7 @@ class Table:
                 raise row.error(f"{len(cells)} cells under {len(columns)} columns{hint}")
             yield row
 
-    def _find_header(self, lines: Iterator[str]) -> tuple[int, str, list[str]]:
+    def _find_header(self, lines: Iterator[str]) -> tuple[int, str, list[str]] | None:
         for number, line in enumerate(islice(lines, _MAX_LINES_ABOVE_HEADER), start=1):
             for separator in _SEPARATORS:
                 cells = next(csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True), [])
@@ -102,8 +111,7 @@ class Table:
                         if columns.count(column) > 1:
                             raise InputError(f"{self.path}, line {number}: there are two columns named {column}")
                     return number, separator, columns
-        wanted = " or ".join(",".join(layout) for layout in self._layouts)
-        raise InputError(f"{self.path} must be UTF-8 text with a header line of {wanted}")
+        return None
 
 
 def _column_names(cells: list[str]) -> list[str]:

@@ -21,7 +21,7 @@ from mer_tracker_ros.io.bag_cameras import (
 from mer_tracker_ros.io.bag_files import Record
 from mer_tracker_ros.io.overrides import apply_rig_file
 from mer_tracker_ros.io.placement import place_cameras
-from mer_tracker_ros.io.rig_file import VIDEO_KEYS, CameraEntry, RigFile, read_rig_file
+from mer_tracker_ros.io.rig_file import FILE_KEYS, CameraEntry, RigFile, read_rig_file
 from mer_tracker_ros.io.ros_types import CAMERA_INFO
 from mer_tracker_ros.io.source import FoundCamera
 from mer_tracker_ros.live.settings import InputSettings
@@ -56,7 +56,7 @@ class RigFinder:
     def __init__(self, settings: InputSettings) -> None:
         self._settings = settings
         self._file = read_rig_file(settings.rig) if settings.rig else RigFile.model_validate({"version": 1})
-        self._file.refuse(VIDEO_KEYS, "the nodes read topics")
+        self._file.refuse(FILE_KEYS, "the nodes read topics")
         self._chosen = {name.strip().strip("/") for name in settings.cameras.split(",")} - {""}
         self._named_topics = {getattr(entry, key) for entry in self._file.cameras.values() for key in TOPIC_TYPES}
         self._advertised: dict[str, str] = {}
@@ -112,7 +112,7 @@ class RigFinder:
     def _find(self, finding: Finding) -> None:
         cameras, entries = self._cameras(finding.problems)
         found = [describe_camera(camera, cameras, self._infos) for camera in cameras]
-        if entries:
+        if entries or self._file.calibration:
             finding.own_transforms = apply_rig_file(found, self._file.model_copy(update={"cameras": entries}))
         found = [camera for camera in found if not self._chosen or camera.name in self._chosen]
         for camera in found:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.caliscope import read_caliscope
+from mer_tracker_ros.io.calibrations import read_calibration
 from mer_tracker_ros.io.overrides import apply_rig_file
 from mer_tracker_ros.io.placement import place_cameras
 from mer_tracker_ros.io.recording import open_recording
@@ -19,18 +19,17 @@ def read_rig(path: Path, width: int, height: int) -> Rig:
     if path.suffix.lower() not in RIG_FILE_SUFFIXES or path.name == "metadata.yaml":
         return open_recording(path).rig
     settings = read_rig_file(path)
-    if settings.recording or any(entry.video for entry in settings.cameras.values()):
+    if settings.recording or any(entry.has_files for entry in settings.cameras.values()):
         return open_recording(path).rig
     if not settings.cameras:
         raise InputError(f"{path} lists no cameras")
-    calibration = read_caliscope(settings.calibration) if settings.calibration else {}
+    sizes = {one.number: one.size for one in read_calibration(settings.calibration)} if settings.calibration else {}
     found = []
     for name, entry in settings.cameras.items():
-        calibrated = calibration.get(settings.cam_id(name)) if calibration else None
         has_frames, has_events = bool(entry.frames_topic), bool(entry.events_topic)
         if not (has_frames or has_events):
             has_frames, has_events = "event" not in name.lower(), "event" in name.lower() or "davis" in name.lower()
-        size = calibrated.size if calibrated else (width, height)
+        size = entry.size or sizes.get(entry.number(name) or 0) or (width, height)
         found.append(FoundCamera(name, *size, has_frames, has_events, why_no_lens=f"{path} gives none"))
     rig, _ = place_cameras(found, apply_rig_file(found, settings), None)
     for camera in rig.cameras:

@@ -1,0 +1,66 @@
+"""One camera's frames, in a video or as a folder of images."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io.ros_images import DamagedImageError, convert_pixels, decode_picture
+
+logger = logging.getLogger(__name__)
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm")
+
+
+class Video:
+    def __init__(self, path: Path, expected_count: int) -> None:
+        self._path = path
+        with self._opened() as video:
+            is_read, image = video.read()
+            if not is_read:
+                raise InputError(f"{path} is not a video that can be read")
+            self.count = round(video.get(cv2.CAP_PROP_FRAME_COUNT))
+            if self.count != expected_count:  # some containers only estimate it
+                self.count = 1 + sum(iter(video.grab, False))
+        self.size = image.shape[1], image.shape[0]
+
+    def images(self, wanted: range, colour: bool) -> Iterator[tuple[int, np.ndarray]]:
+        with self._opened() as video:
+            for number in range(wanted.stop):
+                # Seeking is not exact in every container, so earlier frames are passed one by one.
+                is_read, image = video.read() if number in wanted else (video.grab(), None)
+                if not is_read:
+                    raise InputError(f"{self._path} is damaged: frame {number} of {self.count} does not decode")
+                if image is not None:
+                    yield number, convert_pixels(image, "BGR", colour)
+
+    @contextmanager
+    def _opened(self) -> Iterator[cv2.VideoCapture]:
+        video = cv2.VideoCapture(str(self._path.absolute()))
+        try:
+            yield video
+        finally:
+            video.release()
+
+
+class Images:
+    def __init__(self, files: list[Path]) -> None:
+        self._files, self.count = files, len(files)
+        self._has_warned = False
+        first = next(self.images(range(self.count), False), None)
+        if first is None:
+            raise InputError(f"none of the images in {files[0].parent} can be read")
+        self.size = first[1].shape[1], first[1].shape[0]
+
+    def images(self, wanted: range, colour: bool) -> Iterator[tuple[int, np.ndarray]]:
+        for number in wanted:
+            try:
+                yield number, decode_picture(np.fromfile(self._files[number], np.uint8), colour)
+            except DamagedImageError as error:
+                if not self._has_warned:
+                    logger.warning(f"skipping images that do not decode, first {self._files[number]} ({error})")
+                self._has_warned = True
