@@ -10,6 +10,7 @@ import typer
 from pydantic import ValidationError
 
 from mer_tracker_ros.cli.bench import bench
+from mer_tracker_ros.cli.calibrate import board, calibrate
 from mer_tracker_ros.cli.demo import demo
 from mer_tracker_ros.cli.evaluate import evaluate
 from mer_tracker_ros.cli.pictures import export, render, view
@@ -22,6 +23,8 @@ from mer_tracker_ros.io.invalid import describe_invalid
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(track)
+app.command()(calibrate)
+app.command()(board)
 app.command()(bench)
 app.command()(simulate)
 app.command("eval")(evaluate)

@@ -16,7 +16,7 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.invalid import describe_invalid
 
 if TYPE_CHECKING:
-    from mer_tracker_ros.io.recording import Recording
+    from mer_tracker_ros.io.recording import Recording, Survey
 
 QueriesOption = Annotated[
     Path | None,
@@ -46,17 +46,12 @@ class RecordingOptions:
     duration: Annotated[float | None, typer.Option(metavar="S", help="Seconds to track.")] = None
 
     def open(self) -> "Recording":
-        from mer_tracker_ros.io.recording import open_recording
+        return self.survey().placed(self.frame)
 
-        return open_recording(
-            self.path,
-            rig_file=self.rig,
-            cameras=self.cameras,
-            use_depth=not self.no_depth,
-            frame=self.frame,
-            start_s=self.start,
-            duration_s=self.duration,
-        )
+    def survey(self) -> "Survey":
+        from mer_tracker_ros.io.recording import survey_recording
+
+        return survey_recording(self.path, self.rig, self.cameras, not self.no_depth, self.start, self.duration)
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:

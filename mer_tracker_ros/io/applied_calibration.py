@@ -145,8 +145,7 @@ def _placed(pairs: _Pairs) -> list[Transform]:
         return []
     parent, parent_from_origin, edges = "world", np.eye(4), []
     if origin != "world":
-        # Drivers that rig.launch.py starts already carry the name that `placed` gives.
-        parent = first.frame_id.replace("_rig_file_frame", "_optical_frame") or first.name
+        parent = first.own_frame
         parent_from_origin = np.linalg.inv(_pose(first_calibrated))
     if origin == "imu":
         edges.append(Transform(parent, IMU_FRAME, parent_from_origin))

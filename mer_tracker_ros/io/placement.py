@@ -17,17 +17,11 @@ def place_cameras(
     """The rig, and the static transforms that go with it. A camera on a moving chain is left to TF."""
     cameras, edges = [], list(transforms)
     for one in found:
-        if one.why_unusable:
-            raise InputError(f"camera {one.name} cannot be read: {one.why_unusable}")
         frame_id = one.frame_id or one.name
         if one.frame_from_camera is not None:
             edges.append(Transform(frame_id, f"{one.name}_image_frame", one.frame_from_camera))
             frame_id = edges[-1].child
-        streams, timing = (
-            (one.has_frames, one.has_events, one.has_depth),
-            (one.late_ns - one.late_ns_applied, one.exposure_trigger),
-        )
-        cameras.append(Camera(one.name, one.width, one.height, one.lens, None, frame_id, *streams, *timing))
+        cameras.append(replace(one.unplaced(), frame_id=frame_id))
     static_edges = [edge for edge in edges if edge.t_ns is None]
     still, whole = _tree(static_edges), _tree(edges)
     frames = {name for edge in edges for name in (edge.parent, edge.child)}

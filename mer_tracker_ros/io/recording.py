@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.aedat4 import Aedat4Source
 from mer_tracker_ros.io.bag import BagSource
@@ -48,6 +50,34 @@ class Recording:
             yield message
 
 
+@dataclass(frozen=True)
+class Survey:
+    """What a recording and its rig file say of the chosen cameras, which may not be enough to track with."""
+
+    path: Path
+    settings: RigFile
+    cameras: list[FoundCamera]
+    _source: Source
+    _rig_file_transforms: list[Transform]
+
+    def placed(self, frame: str | None) -> Recording:
+        edges = self._source.transforms + self._rig_file_transforms
+        rig, static_transforms = place_cameras(self.cameras, edges, frame and frame.strip().lstrip("/"))
+        return Recording(self.path, rig, *self._source.span_ns(rig), self._source, static_transforms)
+
+    def unplaced(self) -> Recording:
+        """Its cameras have no poses, and may lack lenses."""
+        rig = Rig(tuple(camera.unplaced() for camera in self.cameras))
+        return Recording(self.path, rig, *self._source.span_ns(rig), self._source, [])
+
+    def mounting(self, camera: FoundCamera) -> tuple[str, np.ndarray]:
+        """A frame that the camera is fixed to, and its pose there."""
+        for edge in self._rig_file_transforms:
+            if edge.child == camera.frame_id:
+                return edge.parent, edge.parent_from_child
+        return camera.own_frame, np.eye(4) if camera.frame_from_camera is None else camera.frame_from_camera
+
+
 def open_recording(
     path: str | Path,
     *,
@@ -59,6 +89,17 @@ def open_recording(
     duration_s: float | None = None,
 ) -> Recording:
     """Finds the rig, reading little of the recording. `path` may be a rig file that names the recording."""
+    return survey_recording(path, rig_file, cameras, use_depth, start_s, duration_s).placed(frame)
+
+
+def survey_recording(
+    path: str | Path,
+    rig_file: str | Path | None,
+    cameras: Iterable[str] | None,
+    use_depth: bool,
+    start_s: float,
+    duration_s: float | None,
+) -> Survey:
     span = _span(start_s, duration_s)
     path = Path(path)
     if path.name == "metadata.yaml":
@@ -70,6 +111,7 @@ def open_recording(
         rig_file = path
     settings = RigFile.model_validate({"version": 1}) if rig_file is None else read_rig_file(rig_file)
     path = (settings.recording or path.parent) if is_rig_file else path
+    written = settings.model_copy(update={"recording": path}) if is_rig_file else settings
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if not (is_bag(path) or is_event_dataset(path)):
@@ -80,9 +122,7 @@ def open_recording(
     chosen = _choose(source.cameras, cameras)
     for camera in chosen:
         camera.has_depth &= use_depth
-    frame = frame and frame.strip().lstrip("/")
-    rig, static_transforms = place_cameras(chosen, source.transforms + rig_file_transforms, frame)
-    return Recording(path, rig, *source.span_ns(rig), source, static_transforms)
+    return Survey(path, written, chosen, source, rig_file_transforms)
 
 
 def _span(start_s: float, duration_s: float | None) -> Span:

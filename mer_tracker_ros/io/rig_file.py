@@ -4,7 +4,6 @@ import difflib
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -190,20 +189,28 @@ def unknown_camera(name: str, known: Iterable[str]) -> InputError:
     return InputError(f"the rig file's camera {name!r} is not in the recording, which has {', '.join(known)}")
 
 
+def lens_entry(lens: Lens) -> dict[str, Any]:
+    numbers = {key: float(getattr(lens, key)) for key in ("fx", "fy", "cx", "cy")}
+    terms = [float(term) for term in lens.distortion[:8]]
+    count = next(count for count in (0, 4, 5, 8) if count >= len(terms))
+    return numbers | {"model": lens.model, "distortion": terms + [0.0] * (count - len(terms))}
+
+
+def pose_entry(parent: str, parent_from_camera: np.ndarray) -> dict[str, Any]:
+    rows = parent_from_camera[:3].round(12) + 0.0
+    return {"parent": parent, "translation": rows[:, 3].tolist(), "rotation": rows[:, :3].tolist()}
+
+
 def write_rig_file(path: Path, rig: Rig) -> None:
     """Each camera's lens, and its pose if that is fixed."""
     cameras: dict[str, dict[str, Any]] = {camera.name: {} for camera in rig.cameras}
     for camera, entry in zip(rig.cameras, cameras.values(), strict=True):
         if camera.lens:
-            entry["lens"] = asdict(camera.lens) | {"distortion": list(camera.lens.distortion)}
+            entry["lens"] = lens_entry(camera.lens)
         if camera.late_ns:
             entry["late_ms"] = camera.late_ns / 1e6
-        if (pose := camera.world_from_camera) is not None:
-            entry["pose"] = {
-                "parent": rig.frame,
-                "translation": pose[:3, 3].tolist(),
-                "rotation": pose[:3, :3].tolist(),
-            }
+        if camera.world_from_camera is not None:
+            entry["pose"] = pose_entry(rig.frame, camera.world_from_camera)
     path.write_text(yaml.safe_dump({"version": 1, "cameras": cameras}, default_flow_style=None), encoding="utf-8")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.messages import Message, Transform
-from mer_tracker_ros.rig import Rig
+from mer_tracker_ros.rig import Camera, Rig
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,18 @@ class FoundCamera:
     why_no_lens: str = "the recording has no calibration"
     why_unusable: str | None = None
     topics: tuple[str, ...] = ()
+
+    def unplaced(self) -> Camera:
+        if self.why_unusable:
+            raise InputError(f"camera {self.name} cannot be read: {self.why_unusable}")
+        streams = self.has_frames, self.has_events, self.has_depth
+        timing = self.late_ns - self.late_ns_applied, self.exposure_trigger
+        return Camera(self.name, self.width, self.height, self.lens, None, self.frame_id, *streams, *timing)
+
+    @property
+    def own_frame(self) -> str:
+        """Never the name that `placed` gives, which drivers that rig.launch.py starts already carry."""
+        return self.frame_id.replace("_rig_file_frame", "_optical_frame") or self.name
 
     def placed(self, parent: str, parent_from_camera: np.ndarray) -> Transform:
         """Moves it to a frame of its own, where neither TF nor a frame_id shared with another camera can move it."""
