@@ -3,6 +3,7 @@
 import dataclasses
 import queue
 import time
+import weakref
 from contextlib import closing
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from mer_tracker_ros import Config, InputError, Lens, Tracker, Tracks, TrackStat
 from mer_tracker_ros.io import ros_messages
 from mer_tracker_ros.io.bag_files import BagFiles, bag_parts
 from mer_tracker_ros.io.queries import read_queries
+from mer_tracker_ros.io.ros_types import EVENT_PACKET
 from mer_tracker_ros.live import settings
 from mer_tracker_ros.live.backlog import MAX_WAITING_TICKS, Backlog, Handover, Run
 from mer_tracker_ros.live.clock import StampClock
@@ -60,7 +62,7 @@ class Rehearsal:
             self.types, self.records = bag.types, list(bag.records(bag.types))
         self.feed = Feed(settings.InputSettings(max_backlog_ms=5000, **inputs), Config())
         self.session = Session(Config(), settings.PointSettings(queries=str(folder / "queries.csv")))
-        self.wall_ns = time.time_ns()
+        self.wall_ns, self.handed = time.time_ns(), []
         self.feed.advertise(self.types, self.wall_ns)
         self.wall_ns += S
 
@@ -77,6 +79,7 @@ class Rehearsal:
                 self.feed.hear(topic, message, self.wall_ns, self.wall_ns)
             self.feed.coast(self.wall_ns)
             while handover := self.feed.take(self.session.run and self.session.run.number, 0):
+                self.handed.append(handover.tick)
                 ticks.append(self.session.process(handover))
         return ticks
 
@@ -203,6 +206,29 @@ def test_a_second_camera_that_is_awaited_keeps_the_tracks_from_turning_2d(tiny_r
     assert "not tracking yet: camera rgb1 has sent nothing" in rehearsal.wait(4)
 
 
+def test_a_lens_that_changes_is_used_from_then_on(tiny_rig):
+    rehearsal = Rehearsal(tiny_rig)
+    topic, _, info = next(record for record in rehearsal.records if record.topic == "/rgb0/camera_info")
+    zoomed = dataclasses.replace(info, k=info.k * [2, 1, 1, 1, 2, 1, 1, 1, 1])
+    middle = len(rehearsal.records) // 2
+    later = [record for record in rehearsal.records[middle:] if record.topic != topic]
+    rehearsal.records[middle:] = [later[0]._replace(topic=topic, message=zoomed), *later]
+    rehearsal.play()
+    assert topic in rehearsal.feed.advertise(rehearsal.types, rehearsal.wall_ns)
+    camera = rehearsal.session.rig.index("rgb0")
+    assert [rehearsal.handed[at].viewpoints[camera].lens[0] for at in (5, -1)] == [info.k[0], 2 * info.k[0]]
+
+
+def test_late_ms_brings_frames_on_another_clock_into_use(tiny_rig, tmp_path):
+    (tmp_path / "rig.yaml").write_text("{version: 1, cameras: {rgb0: {late_ms: 5000}}}")
+    rehearsal = Rehearsal(tiny_rig, rig=str(tmp_path / "rig.yaml"))
+    for topic, _, message in rehearsal.records:
+        if topic.startswith("/rgb0"):
+            message.header.stamp.sec += 5
+    plain = Rehearsal(tiny_rig).play()
+    np.testing.assert_array_equal(rehearsal.play()[-1].position, plain[-1].position)
+
+
 def test_one_camera_on_another_clock_does_not_move_time():
     clock = StampClock()
     for n in range(40):
@@ -262,18 +288,29 @@ def test_a_point_that_is_added_just_before_many_ticks_are_shed_still_starts(tiny
     assert sorted(session.process(Handover(None, Tick(2 * S, (), viewpoints), 0)).ids) == ids
 
 
+def test_a_reset_frees_the_old_tracker_and_what_waited_for_it(tiny_rig):
+    backlog, run = Backlog(max_wait_s=1000), Run(1, open_recording(tiny_rig / "bag").rig, 1)
+    backlog.put(run, Tick(S, (EventStep(S, ()),), (None,) * 6), 0)
+    backlog.forget_measurements()
+    handover, session = backlog.take(None, 0), Session(Config(), settings.PointSettings())
+    assert handover.tick.steps == () and session.process(handover).t_ns == S
+    old = weakref.ref(session._tracker)
+    session.reset()
+    assert old() is None
+
+
 def test_a_player_waits_for_a_slow_tracker_but_not_for_a_dead_one(tiny_rig):
     records, naps = [record for record in Rehearsal(tiny_rig).records if record.topic == "/event0/events"], []
 
     def track_a_millisecond(_):
         pace.tick_ns += MS
 
-    pace = Pace(Config(), track_a_millisecond)
+    pace = Pace(Config(), {"/event0/events": EVENT_PACKET}, track_a_millisecond)
     pace.tick_ns = records[0].record_ns
     leads_ns = [ros_messages.stamp_ns(message) - pace.tick_ns for _, _, message in pace.of(records)]
     assert len(leads_ns) == len(records) and 20 * MS < max(leads_ns) < 100 * MS
 
-    pace = Pace(Config(), naps.append)
+    pace = Pace(Config(), {"/event0/events": EVENT_PACKET}, naps.append)
     pace.tick_ns = records[0].record_ns
     assert len(list(pace.of(records))) == len(records) and sum(naps) == pytest.approx(5, abs=0.1)
 

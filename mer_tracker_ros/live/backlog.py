@@ -49,6 +49,10 @@ class Backlog:
             self._waiting.append((now_s, Handover(run, tick, last_input_ns)))
             self._changed.notify()
 
+    def forget_measurements(self) -> None:
+        with self._changed:
+            self._waiting = deque((t_s, replace(one, tick=replace(one.tick, steps=()))) for t_s, one in self._waiting)
+
     def take(self, known_run: int | None, timeout_s: float) -> Handover | None:
         with self._changed:
             if not self._changed.wait_for(lambda: self._waiting, timeout_s):

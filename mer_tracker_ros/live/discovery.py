@@ -19,6 +19,7 @@ from mer_tracker_ros.io.bag_cameras import (
     topic_routes,
 )
 from mer_tracker_ros.io.bag_files import Record
+from mer_tracker_ros.io.lens_changes import LensChanges
 from mer_tracker_ros.io.overrides import apply_rig_file
 from mer_tracker_ros.io.placement import place_cameras
 from mer_tracker_ros.io.rig_file import FILE_KEYS, CameraEntry, RigFile, read_rig_file
@@ -41,6 +42,7 @@ class Finding:
     own_transforms: list[Transform] = field(default_factory=list)  # from the rig file
     static_transforms: list[Transform] = field(default_factory=list)  # all of them
     problems: list[str] = field(default_factory=list)
+    own_lenses: list[BagCamera] = field(default_factory=list)  # the cameras whose lens is their CameraInfo's
 
     def is_like(self, other: "Finding") -> bool:
         return self._summary() == other._summary()
@@ -112,6 +114,7 @@ class RigFinder:
     def _find(self, finding: Finding) -> None:
         cameras, entries = self._cameras(finding.problems)
         found = [describe_camera(camera, cameras, self._infos) for camera in cameras]
+        published = {camera.name: camera.lens for camera in found}
         if entries or self._file.calibration:
             finding.own_transforms = apply_rig_file(found, self._file.model_copy(update={"cameras": entries}))
         found = [camera for camera in found if not self._chosen or camera.name in self._chosen]
@@ -132,6 +135,15 @@ class RigFinder:
             rig, finding.static_transforms = place_cameras(usable, edges, frame)
         if rig.dimensions == 3 or not awaited:
             finding.rig, finding.routes = rig, topic_routes(rig, {camera.name: camera for camera in cameras})
+            names = {camera.name for camera in rig.cameras if camera.lens and camera.lens == published[camera.name]}
+            finding.own_lenses = [camera for camera in cameras if camera.name in names]
+
+    def lens_changes(self, finding: Finding) -> LensChanges:
+        """From the CameraInfo that its rig was made of."""
+        changes = LensChanges(finding.own_lenses)
+        for topic in changes.topics:
+            changes.hear(topic, self._infos[topic].message)
+        return changes
 
     def _switched_off(self) -> set[str]:
         return {name for name, e in self._file.cameras.items() if {e.frames_topic, e.events_topic} - {None} == {False}}

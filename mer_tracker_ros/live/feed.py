@@ -21,6 +21,7 @@ from mer_tracker_ros.live.discovery import Finding, RigFinder
 from mer_tracker_ros.live.health import Status
 from mer_tracker_ros.live.settings import InputSettings
 from mer_tracker_ros.messages import NS_PER_S, Transform
+from mer_tracker_ros.overlap import layout_faults
 from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.sync.synchronizer import Synchronizer
 from mer_tracker_ros.sync.transforms import TransformTree
@@ -48,7 +49,7 @@ class _Tally:
 
 
 class Feed:
-    """`take` and `lookup` are for the tracker's thread, and the rest for one other. Times are on the host's clock."""
+    """The first three methods are for the tracker's thread, and the rest for one other. Times are the host's."""
 
     def __init__(
         self, settings: InputSettings, config: Config, new_depth_pairer: Callable[[], DepthPairer] | None = None
@@ -59,7 +60,7 @@ class Feed:
         self.finding = Finding()  # the one in use
         self._latest, self._changes_seen = self._finder.find(), 0
         self._run: Run | None = None
-        self._clock = StampClock()
+        self._clock, self._lenses = StampClock(), self._finder.lens_changes(self.finding)
         self._tree, self._tree_lock = TransformTree(), threading.Lock()
         self._moving: deque[Transform] = deque(maxlen=_MAX_HELD)
         self._held: deque[Record] = deque(maxlen=_MAX_HELD)  # until the rig is known, or the clock has jumped
@@ -71,6 +72,10 @@ class Feed:
 
     def take(self, known_run: int | None, timeout_s: float) -> Handover | None:
         return self._backlog.take(known_run, timeout_s)
+
+    def forget_measurements(self) -> None:
+        """Of the ticks that wait: after a reset, what the cameras saw before it must not choose the new points."""
+        self._backlog.forget_measurements()
 
     def lookup(self, target: str, source: str, t_ns: int) -> np.ndarray | None:
         """target_from_source, by TF and the rig file."""
@@ -85,10 +90,16 @@ class Feed:
             self._advertised_ns = now_ns
         self._find_rig(now_ns)
         # A camera that is not in use yet may only be waiting for its lens or its pose.
-        return {*self._finder.unknown_topics(), *self.finding.routes, *(self._heard_ns if self._run is None else ())}
+        waiting = self._heard_ns if self._run is None else ()
+        return {*self._finder.unknown_topics(), *self.finding.routes, *self._lenses.topics, *waiting}
 
     def hear(self, topic: str, message: Any, received_ns: int, now_ns: int) -> None:
         self._heard_ns[topic] = received_ns
+        if topic in self._lenses.topics:
+            try:
+                self._lenses.hear(topic, message)
+            except InputError as error:
+                self._tallies["rig"].fault = str(error)
         if topic not in self.finding.routes:
             self._finder.hear(topic, message)
             if self._run is None:
@@ -119,7 +130,7 @@ class Feed:
             if self._run and any(camera.world_from_camera is None for camera in self._run.rig.cameras):
                 self._put(self._synchronizer.push(replace(edge, arrival_ns=self._clock.now_ns or 1)), time.time_ns())
         except InputError as error:
-            self._tallies["TF"].fault = str(error)
+            self._tallies["rig"].fault = str(error)
 
     def coast(self, now_ns: int) -> None:
         """Call this more often than ticks fall due: without events, nothing else marks the time between frames."""
@@ -131,7 +142,7 @@ class Feed:
         """The figures since the last call."""
         elapsed_s, self._reported_ns = max(now_ns - self._reported_ns, 1) / NS_PER_S, now_ns
         tallies, self._tallies = self._tallies, defaultdict(_Tally)
-        problems = [*self._latest.problems, *filter(None, [tallies["TF"].fault])]
+        problems = [*self._latest.problems, *filter(None, [tallies["rig"].fault])]
         rig = self._run and self._run.rig
         if rig:
             problems += [
@@ -183,15 +194,15 @@ class Feed:
             self.finding = latest
         else:
             _log.info("tracking in %dD with %s", latest.rig.dimensions, ", ".join(latest.rig.names))
+            for fault in layout_faults(latest.rig):
+                _log.warning("%s", fault)
             self._begin(latest, is_new_epoch=self._run is None)
 
     def _begin(self, finding: Finding, is_new_epoch: bool) -> None:
         assert finding.rig
-        number = time.time_ns()
-        if self._run is None:  # what queues while the held messages are caught up on is not overload
-            self._began_ns = number
+        number, is_first = time.time_ns(), self._run is None
         self._run = Run(number, finding.rig, number if is_new_epoch or self._run is None else self._run.epoch)
-        self.finding, self._clock = finding, StampClock()
+        self.finding, self._clock, self._lenses = finding, StampClock(), self._finder.lens_changes(finding)
         self._synchronizer = Synchronizer(finding.rig, self._config)
         new_pairer, cameras = self._new_depth_pairer, finding.rig.cameras
         self._pairers = {c.name: new_pairer() for c in cameras if new_pairer and c.has_depth and c.has_frames}
@@ -203,6 +214,8 @@ class Feed:
         for record in held:
             if record.topic in finding.routes:
                 self._accept(record)
+        if is_first:  # what queued while the held messages were caught up on is not overload
+            self._began_ns = time.time_ns()
 
     def _hold(self, record: Record) -> None:
         self._held.append(record)
@@ -216,6 +229,8 @@ class Feed:
         tally.delay_ns += received_ns - stamp_ns
         if stream and kind != "events":
             stamp_ns = stream.frame_time_ns(stamp_ns)
+        # A packet's arrival bounds its sensor's clock before `late_ns` is subtracted, so it must not be made earlier.
+        stamp_ns -= min(camera.late_ns, 0) if kind == "events" else camera.late_ns
         arrival_ns = self._clock.arrival_ns(topic, stamp_ns, received_ns, kind == "events")
         if arrival_ns is None:
             self._hold(record)
@@ -229,7 +244,7 @@ class Feed:
         for kind, message in messages:
             try:
                 decoded = ros_messages.camera_message(message, camera.name, kind, False, arrival_ns)
-                self._put(self._synchronizer.push(decoded), received_ns)
+                self._put(self._synchronizer.push(self._lenses.attached(decoded)), received_ns)
             except InputError as error:
                 tally.fault = str(error)
         tally.lost += (stream.lost_packets if stream else 0) - lost_before

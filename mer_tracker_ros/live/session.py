@@ -1,5 +1,6 @@
 """A tracker that outlives changes of rig, jumps of the clock and resets, and never reuses an id."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -136,6 +137,7 @@ class Session:
         self._tracker = Tracker(
             self.run.rig, self._config, None if self._chooses else [], stages=self._new_stages(), first_id=first_id
         )
+        gc.collect()  # a tracker is a few objects in a cycle with many megabytes, which the collector is slow to notice
         self._waiting, refusals = [], []
         for query in queries:
             try:

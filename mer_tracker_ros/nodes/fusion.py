@@ -43,7 +43,7 @@ from mer_tracker_ros.tracking.pipeline import Stages
 
 _log = logging.getLogger(__name__)
 
-_SERVE_EVERY_S = 0.02
+_SERVE_EVERY_S, _MAX_SERVED_AT_ONCE = 0.02, 10
 _TRACKS_QUEUE = 100
 
 
@@ -58,7 +58,7 @@ class FusionNode:
         self._feed: Any = None
         self._serve(AddPoints, "add_points", self._add_points)
         self._serve(RemovePoints, "remove_points", lambda request, _: self._session.remove(request.ids))
-        self._serve(Trigger, "reset", lambda *_: self._session.reset())
+        self._serve(Trigger, "reset", self._reset)
         node.create_subscription(PointStamped, "/clicked_point", self._on_click, 10)
         steady_timer(node, 1.0, self._report)
 
@@ -72,7 +72,8 @@ class FusionNode:
                 run = self._session.run
                 if handover := self._feed.take(run and run.number, _SERVE_EVERY_S):
                     self._process(handover)
-                if time.monotonic() - served_s >= _SERVE_EVERY_S:
+                # Each spin serves one request, so a long tick is followed by several.
+                for _ in range(min(int((time.monotonic() - served_s) / _SERVE_EVERY_S), _MAX_SERVED_AT_ONCE)):
                     executor.spin_once(timeout_sec=0)
                     served_s = time.monotonic()
             except RemoteError as error:
@@ -104,6 +105,10 @@ class FusionNode:
             response.ids = self._session.add([(point.x, point.y) for point in request.points], camera, t_ns)
         else:
             response.ids = self._add_in_frame(request.points, request.header.frame_id, t_ns)
+
+    def _reset(self, *_: Any) -> None:
+        self._feed.forget_measurements()
+        self._session.reset()
 
     def _on_click(self, click: PointStamped) -> None:
         """RViz stamps a click with its own clock, which need not be the cameras', so it counts as of now."""

@@ -35,13 +35,14 @@ def replay() -> None:
     if not settings.bag:
         raise InputError("give the bag to play as the parameter bag")
     bag, out = Path(settings.bag), Path(settings.out)
-    player, truth = Player(node, bag_types(bag)), Truth.read(settings.truth) if settings.truth else None
+    types = bag_types(bag)
+    player, truth = Player(node, types), Truth.read(settings.truth) if settings.truth else None
     if out.exists() and any(map(out.samefile, bag_parts(bag))):
         raise InputError(f"{out} is the recording itself; choose another output")
     if out.suffix.lower() not in (".mcap", ".npz"):
         raise InputError(f"{out}: a track file's name must end in .mcap or .npz")
     received: queue.SimpleQueue[tuple[Tracks, str]] = queue.SimpleQueue()
-    pace = Pace(config, sleep)
+    pace = Pace(config, types, sleep)
 
     def on_tracks(data: bytes) -> None:
         tracks, frame = deserialize(data)

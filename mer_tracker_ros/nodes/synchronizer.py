@@ -5,7 +5,7 @@ from typing import Any
 
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
-from mer_tracker_ros.io.ros_types import EVENT_PACKET, typestore
+from mer_tracker_ros.io.ros_types import CAMERA_INFO, EVENT_PACKET, typestore
 from mer_tracker_ros.live.discovery import CAMERA_TYPES
 from mer_tracker_ros.live.feed import PATIENCE_NS, Feed
 from mer_tracker_ros.live.settings import InputSettings
@@ -91,8 +91,8 @@ class SynchronizerNode:
         elif all(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers):
             qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
 
-        # Packets come by the thousand, and rclpy is slow to build a message, all the while holding up the tracker.
-        is_raw, deserialize = type_name == EVENT_PACKET, typestore().deserialize_cdr
+        # rclpy is slow to build a message, and holds up the tracker meanwhile. message_filters needs its images.
+        is_raw, deserialize = type_name in (EVENT_PACKET, CAMERA_INFO), typestore().deserialize_cdr
 
         def on_message(data: Any, info: dict[str, int]) -> None:
             now_ns, message = time.time_ns(), deserialize(data, type_name) if is_raw else data
