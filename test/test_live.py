@@ -269,6 +269,16 @@ def test_messages_that_have_waited_too_long_are_dropped_undecoded(tiny_rig):
     assert statuses[topic].figures["shed messages"] == 1 and "overloaded" in statuses["load"].trouble
 
 
+def test_a_camera_is_not_blamed_for_what_was_shed(tiny_rig, caplog):
+    rehearsal = Rehearsal(tiny_rig)
+    hear, start_ns = rehearsal.feed.hear, rehearsal.wall_ns
+    rehearsal.feed.hear = lambda topic, message, at_ns, _: hear(
+        topic, message, at_ns, at_ns + 6 * S * (100 * MS < at_ns - start_ns < 300 * MS)
+    )
+    rehearsal.play()
+    assert "overloaded" in rehearsal.wait(0) and "loses event packets" not in caplog.text
+
+
 def test_a_backlog_stays_bounded_and_keeps_each_cameras_newest_frame():
     backlog, run = Backlog(max_wait_s=1000), Run(1, None, 1)
     for n in range(MAX_WAITING_TICKS + 1):

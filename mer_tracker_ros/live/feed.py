@@ -111,6 +111,7 @@ class Feed:
         tally.messages += 1
         if now_ns - received_ns > self._max_backlog_ns and received_ns > self._began_ns:
             tally.shed += 1
+            self._excuse(self.finding.routes[topic][0].name)
         else:
             self._accept(Record(topic, received_ns, message))
             if self._held and self._clock.has_jumped(received_ns):
@@ -216,6 +217,13 @@ class Feed:
                 self._accept(record)
         if is_first:  # what queued while the held messages were caught up on is not overload
             self._began_ns = time.time_ns()
+
+    def _excuse(self, camera: str) -> None:
+        """Gaps that shedding makes are reported as overload, so the synchronizer must not blame the camera for them."""
+        assert self._run
+        faults = self._synchronizer.vitals[self._run.rig.index(camera)].faults
+        for kind in ("lost", "dropped", "silent", "reset"):
+            faults.setdefault(kind, "")
 
     def _hold(self, record: Record) -> None:
         self._held.append(record)
