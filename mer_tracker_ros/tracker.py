@@ -13,8 +13,9 @@ from mer_tracker_ros.messages import Message, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.sync.synchronizer import Synchronizer
+from mer_tracker_ros.tracking.following import Stages
 from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS
-from mer_tracker_ros.tracking.pipeline import Pipeline3D, Stages
+from mer_tracker_ros.tracking.pipeline import Pipeline3D
 from mer_tracker_ros.tracking.planar.pipeline import Pipeline2D
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 

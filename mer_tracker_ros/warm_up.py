@@ -9,34 +9,35 @@ from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.event_stream import EventStream
 from mer_tracker_ros.tracker import Tracker
 
-_SIDE_PX, _FOCAL_PX, _DISPARITY_PX = 128, 400, 20
+_SIDE_PX, _FOCAL_PX, _DISPARITY_PX = 128, 400, 16
 
 
 def warm_up(rig: Rig) -> None:
-    """Cameras with the streams of this rig watch a wall, one metre away, that starts to slide."""
+    """Cameras with the streams of this rig watch a board, one metre away, that starts to slide."""
     has_events, has_depth = any(one.has_events for one in rig.cameras), any(one.has_depth for one in rig.cameras)
     has_frames = any(one.has_frames for one in rig.cameras)
     lens, cameras = Lens(_FOCAL_PX, _FOCAL_PX, _SIDE_PX / 2, _SIDE_PX / 2), []
-    for index in range(rig.dimensions - 1):
+    for index in range(3 if rig.dimensions == 3 else 1):
         pose = np.eye(4)
         pose[0, 3] = index * _DISPARITY_PX / _FOCAL_PX
         cameras.append(Camera(str(index), _SIDE_PX, _SIDE_PX, lens, pose, "", has_frames, has_events, has_depth))
     query = Query(0, 0, (0.0, 0.0, 1.0)) if rig.dimensions == 3 else Query(0, 0, (lens.cx, lens.cy), "0")
     tracker = Tracker(Rig(tuple(cameras)), queries=[query])
     wall = cv2.blur(np.random.default_rng(0).integers(0, 256, (_SIDE_PX, _SIDE_PX), np.uint8), (3, 3))
-    for step in range(18):
+    wall[: _SIDE_PX // 4] = wall[-_SIDE_PX // 4 :] = wall[:, : _SIDE_PX // 3] = wall[:, -_SIDE_PX // 4 :] = 128
+    for step in range(26):
         t_ns = step * 3_400_000
         for index, camera in enumerate(cameras):
-            image = np.roll(wall, 2 * max(step - 4, 0) - index * _DISPARITY_PX, axis=1)
+            image = np.roll(wall, max(step - 8, 0) - index * _DISPARITY_PX, axis=1)
             if has_events:
-                y, x = np.nonzero(image > (128 if step > 4 else 190))
+                y, x = np.nonzero(image > (128 if step > 8 else 190))
                 tracker.push(Events(camera.name, np.full(len(x), t_ns), x, y, np.ones_like(x)))
             if has_frames and step % 4 == 0:
                 tracker.push(Frame(camera.name, t_ns, image))
-            if has_depth and step % 4 == 0 and step > 4:
+            if has_depth and step % 4 == 0 and step > 12:
                 tracker.push(Depth(camera.name, t_ns, np.ones(image.shape, np.float32)))
-        if step == 12 and has_frames:
-            tracker.add_queries([Query(1, t_ns, (_SIDE_PX - 8.0, 8.0), "0")])
+        if step == 6 and has_frames:
+            tracker.add_queries([Query(1, t_ns, (_SIDE_PX - 8.0, 8.0), "0"), Query(2, t_ns, (70.0, 70.0), "0")])
     tracker.finish()
     if has_events:
         packet = np.array([0x8000, 0x6000, 0x0001, 0x2001], np.uint16).tobytes()  # one event

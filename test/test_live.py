@@ -26,7 +26,7 @@ from mer_tracker_ros.live.session import Session
 from mer_tracker_ros.live.wire import Decoder, Encoder
 from mer_tracker_ros.messages import PartMotion
 from mer_tracker_ros.sync.measurements import EventStep, FrameStep, FrameView, Tick, Viewpoint
-from mer_tracker_ros.tracking.pipeline import Stages
+from mer_tracker_ros.tracking.following import Stages
 
 MS, S = 10**6, 10**9
 VIEWPOINT = Viewpoint(np.zeros(14), np.eye(4), np.zeros((4, 4)), 640, 480)

@@ -15,8 +15,8 @@ from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks, TrackS
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.tracker import Tracker
+from mer_tracker_ros.tracking.following import Stages
 from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS
-from mer_tracker_ros.tracking.pipeline import Stages
 
 _log = logging.getLogger(__name__)
 

@@ -39,7 +39,7 @@ from mer_tracker_ros.nodes.process import (
 from mer_tracker_ros.nodes.stages import STAGE_NODES
 from mer_tracker_ros.nodes.synchronizer import SynchronizerNode
 from mer_tracker_ros.srv import AddPoints, RemovePoints
-from mer_tracker_ros.tracking.pipeline import Stages
+from mer_tracker_ros.tracking.following import Stages
 
 _log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from mer_tracker_ros.nodes.link import serve
 from mer_tracker_ros.nodes.process import load_kernels, new_node
-from mer_tracker_ros.tracking.pipeline import Stages
+from mer_tracker_ros.tracking.following import Stages
 
 # By node: its field of `Stages`.
 STAGE_NODES = {"event_patch_tracker": "events", "image_relocalizer": "relocalizer", "kalman_fusion": "kalman"}

@@ -11,7 +11,16 @@ from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S, EventStep, Viewpoint
 from mer_tracker_ros.tracking.event_images import choose_width, slice_pair
 from mer_tracker_ros.tracking.matcher import MAX_SEARCH_PX, PATCH_RADIUS, new_scratch
-from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, PART_DOF, RIGID_DOF, Evidence, Motion, no_evidence
+from mer_tracker_ros.tracking.motion import (
+    AT_REST,
+    MEASURED,
+    NOTHING,
+    PART_DOF,
+    RIGID_DOF,
+    Evidence,
+    Motion,
+    no_evidence,
+)
 from mer_tracker_ros.tracking.scene import (
     Outlook,
     Scene,
@@ -60,12 +69,12 @@ class _Tally(NamedTuple):
 
 class EventPatchTracker:
     def measure(self, step: EventStep, outlook: Outlook) -> Evidence:
-        scene, prior, resting, rest_pose = outlook
+        scene, prior, resting, rest_pose, first_part = outlook
         parts = len(resting)
         evidence = no_evidence(step.t_ns, True, parts, PART_DOF)
         evidence.kind[resting], evidence.around[resting] = AT_REST, rest_pose[resting]
         rows, inliers = np.empty((parts, _SAMPLES * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
-        unsettled = np.ones(parts, np.bool_)
+        unsettled, evidence.kind[:first_part] = np.arange(parts) >= first_part, NOTHING
         for settings in (_NEAR, _WIDE):
             tally = _Tally(unsettled, inliers, *np.zeros((5, parts), np.int64))
             for view in step.views:

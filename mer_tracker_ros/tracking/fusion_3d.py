@@ -16,9 +16,10 @@ from mer_tracker_ros.tracking.lifetime import Lifetime
 from mer_tracker_ros.tracking.lifting import eye_of
 from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, NOTHING, PART_DOF, Dynamics, Evidence, Motion
 from mer_tracker_ros.tracking.parts import PartTable, Points, new_parts
-from mer_tracker_ros.tracking.points import mark_visible, place_points, to_part_frame
+from mer_tracker_ros.tracking.points import mark_visible, place_points, slide_onto_surface
 from mer_tracker_ros.tracking.rest import wake
 from mer_tracker_ros.tracking.scene import Outlook, surface_of
+from mer_tracker_ros.tracking.surface import Surface
 from mer_tracker_ros.tracking.surface_fit import SurfaceBelief, absorb, new_belief, relax
 
 _GROUPS = np.repeat([0, 1, 2], [3, 3, 6])  # translation, rotation, strain
@@ -37,8 +38,8 @@ _USUAL_NOISE = np.array([15.0, 1500.0, 100.0])[_GROUPS]  # per s^3, with lengths
 _RELAX_EVERY_NS = 25_000_000
 _HINGE_MEMORY = 600.0  # in matches
 _DOUBT_GAIN = 0.15
-ADRIFT_DOUBT = 0.62
-_PROVEN_TRAVEL_PX = 6.0
+_PROVEN_TRAVEL_PX, _PROVEN_AFTER_NS = 6.0, 100_000_000  # by then the scout has had its chance
+_SLIDES_PX, _SLIDE_REACH = 1.4, 6.0
 _FIRST_FACING = 0.25
 _MAX_SIGMA_PX = 38.0  # past this a point is more often wrong than right
 
@@ -58,8 +59,8 @@ class Fusion3D:
         self.lifetime = Lifetime()
         self._shapes: dict[int, _Shape] = {}  # by part id
 
-    def outlook(self, motion: Motion) -> Outlook:
-        return Outlook(self.table.scene, motion, self.table.parts.resting, self.table.parts.rest_pose)
+    def outlook(self, motion: Motion, first_part: int = 0) -> Outlook:
+        return Outlook(self.table.scene, motion, self.table.parts.resting, self.table.parts.rest_pose, first_part)
 
     def add_points(
         self, points: Points, motion: Motion, viewpoints: Sequence[Viewpoint]
@@ -68,26 +69,28 @@ class Fusion3D:
         table, xyz = self.table, points.rest_xyz
         rows, part_of = table.add_points(points), nearest_parts(xyz, table.surfaces(), motion.mean)
         for part in np.unique(part_of[part_of >= 0]):
-            table.attach(rows[part_of == part], part, to_part_frame(motion.mean[part], xyz[part_of == part]))
+            table.attach(rows[part_of == part], part, motion.mean[part])
+        free = rows[part_of < 0]
+        groups = [free[group] for group in group_points(xyz[part_of < 0], _scales(xyz[part_of < 0], viewpoints)[0])]
+        return self.add_parts(int(points.born_ns[0]), groups, viewpoints, is_scouted=False)
 
-        distance_m = np.linalg.norm(xyz[:, None] - [eye_of(viewpoint) for viewpoint in viewpoints], axis=-1).clip(1e-3)
-        range_m = np.median(distance_m, axis=1)
-        pixel_m = np.median(distance_m / [viewpoint.lens[0] for viewpoint in viewpoints], axis=1)
-        free = np.flatnonzero(part_of < 0)
-        groups = [free[group] for group in group_points(xyz[free], range_m[free]) if points.is_track[free[group]].any()]
+    def add_parts(
+        self, t_ns: int, groups: Sequence[np.ndarray], viewpoints: Sequence[Viewpoint], is_scouted: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Of rows that are in the world. Returns the parts' poses and usual noise."""
+        local = self.table.points.local
         poses, noise = np.zeros((len(groups), PART_DOF)), np.tile(_USUAL_NOISE, (len(groups), 1))
-        for index, members in enumerate(groups):
-            poses[index, :3] = xyz[members].mean(axis=0)
-            noise[index, :3] *= range_m[members].mean() ** 2
-            table.points.local[rows[members]] -= poses[index, :3]
-        born = new_parts(points.born_ns[0], poses, np.array([pixel_m[members].mean() for members in groups]))
-        table.add_parts(born, [rows[members] for members in groups])
+        for pose, rows in zip(poses, groups, strict=True):
+            pose[:3] = local[rows].mean(axis=0)
+            local[rows] -= pose[:3]
+        range_m, pixel_m = _scales(poses[:, :3], viewpoints)
+        noise[:, :3] *= range_m[:, None] ** 2
+        self.table.add_parts(new_parts(t_ns, poses, pixel_m, is_scouted), groups)
         return poses, noise
 
-    def check_sides(self, t_ns: int, motion: Motion, viewpoints: Sequence[Viewpoint]) -> None:
-        """Somebody saw the points born at `t_ns`; one that faces no camera has the normal of the hull's unseen back."""
+    def check_sides(self, new: np.ndarray, motion: Motion, viewpoints: Sequence[Viewpoint]) -> None:
+        """Somebody saw these new points; one that faces no camera has the normal of the hull's unseen back."""
         points = self.table.points
-        new = points.born_ns == t_ns
         points.has_side[new] = self._visible(picked(points, new), new[new], motion, viewpoints, _FIRST_FACING)
 
     def remove_points(self, ids: Sequence[int]) -> None:
@@ -107,10 +110,11 @@ class Fusion3D:
         still = (evidence.kind == AT_REST) & (evidence.t_ns >= parts.woken_ns)
         parts.resting[still], parts.doubt[still] = True, 0
         travel_px = np.linalg.norm(evidence.around[:, :3] - parts.rest_pose[:, :3], axis=1) / parts.pixel_m
-        scene.occludes[scene.has_shape & (findings.agreement > 0.5) & (travel_px > _PROVEN_TRAVEL_PX)] = True
+        has_travelled = (travel_px > _PROVEN_TRAVEL_PX) & (evidence.t_ns - parts.woken_ns > _PROVEN_AFTER_NS)
+        scene.occludes[scene.has_shape & (findings.agreement > 0.5) & has_travelled] = True
         tried = findings.agreement >= 0
         # A part that has slipped soon agrees with its latest pictures again, of whatever it slipped onto.
-        doubt = np.where((parts.doubt > ADRIFT_DOUBT) & ~findings.anchored, 1, 1 - findings.agreement)
+        doubt = np.where(self.table.adrift_parts() & ~findings.anchored, 1, 1 - findings.agreement)
         parts.doubt[tried] += _DOUBT_GAIN * (doubt - parts.doubt)[tried]
         for part in np.flatnonzero((evidence.kind == MEASURED) & scene.has_shape).tolist():
             surface, part_id = surface_of(scene, part), int(scene.part_ids[part])
@@ -123,6 +127,26 @@ class Fusion3D:
                 if evidence.t_ns - shape.relaxed_ns > _RELAX_EVERY_NS:
                     shape.relaxed_ns = evidence.t_ns
                     relax(surface.xyz, surface.normal, surface.sigma_m, shape.belief)
+                    self._slide(part, surface)
+
+    def _slide(self, part: int, surface: Surface) -> None:
+        points, pixel_m = self.table.points, self.table.parts.pixel_m[part]
+        rows = np.flatnonzero(
+            (points.part == part) & points.sight.any(axis=1) & (points.sigma_m > _SLIDES_PX * pixel_m)
+        )
+        slide_onto_surface(
+            surface.xyz,
+            surface.normal,
+            surface.sigma_m,
+            surface.trust,
+            rows,
+            points.local,
+            points.sight,
+            points.sigma_m,
+            points.surfel,
+            pixel_m,
+            _SLIDE_REACH,
+        )
 
     def cut_gains(self) -> dict[int, np.ndarray]:
         """By part, the running mean of `hinges.cut_gains`."""
@@ -133,7 +157,8 @@ class Fusion3D:
         """Drop the parts that are lost for good or carry no track. Returns those that remain, if any ended."""
         points, parts = self.table.points, self.table.parts
         alive = parts.resting | ~self.lifetime.has_ended(t_ns - parts.evidence_ns)
-        alive &= np.bincount(points.part, points.is_track, len(alive)) > 0
+        is_followed = parts.is_scouted & ~parts.resting & ~self.table.adrift_parts() & ~self.table.needy_parts()
+        alive &= is_followed | (np.bincount(points.part, points.is_track, len(alive)) > 0)
         if alive.all():
             return None
         self.table.keep_parts(kept := np.flatnonzero(alive))
@@ -174,6 +199,12 @@ class Fusion3D:
         for viewpoint in viewpoints:
             mark_visible(scene, motion.mean, viewpoint, points.part, points.local, normal, min_facing, visible)
         return visible
+
+
+def _scales(xyz: np.ndarray, viewpoints: Sequence[Viewpoint]) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's usual distance from the cameras, and what a pixel covers there."""
+    distance_m = np.linalg.norm(xyz[:, None] - [eye_of(viewpoint) for viewpoint in viewpoints], axis=-1).clip(1e-3)
+    return np.median(distance_m, axis=1), np.median(distance_m / [one.lens[0] for one in viewpoints], axis=1)
 
 
 def _drift_px(doubt: np.ndarray) -> np.ndarray:

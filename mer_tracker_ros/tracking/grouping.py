@@ -30,7 +30,7 @@ def nearest_parts(xyz: np.ndarray, surfaces: Sequence[Surface], means: np.ndarra
     return part_of
 
 
-def group_points(xyz: np.ndarray, range_m: np.ndarray) -> list[np.ndarray]:
+def group_points(xyz: np.ndarray, range_m: np.ndarray, is_one_body: bool = False) -> list[np.ndarray]:
     """Indices of each group. `range_m` is each point's distance from the cameras, which sets the size of a part."""
     if len(xyz) < 2:
         return [np.array([index]) for index in range(len(xyz))]
@@ -41,7 +41,7 @@ def group_points(xyz: np.ndarray, range_m: np.ndarray) -> list[np.ndarray]:
     usual_m = _USUAL_GAPS * np.minimum(spacing_m[:, None], spacing_m[neighbour])
     rows, nth = np.nonzero(gap_m < np.clip(usual_m, _MIN_LINK * scale_m, _MAX_LINK * scale_m))
     links = coo_array((np.ones(len(rows)), (rows, neighbour[rows, nth])), (len(xyz), len(xyz)))
-    labels = connected_components(links, directed=False)[1]
+    labels = connected_components(links, directed=False)[1] * (not is_one_body)
     waiting, groups = [np.flatnonzero(labels == label) for label in np.unique(labels)], []
     while waiting:
         members = waiting.pop()

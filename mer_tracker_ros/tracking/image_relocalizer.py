@@ -50,11 +50,12 @@ class ImageRelocalizer:
         self._scratch = new_scratch()
 
     def measure(self, step: FrameStep, outlook: Outlook) -> Findings:
-        scene, prior, resting, rest_pose = outlook
+        scene, prior, resting, rest_pose, first_part = outlook
         findings = _no_findings(step.t_ns, len(resting))
         findings.evidence.kind[resting], findings.evidence.around[resting] = AT_REST, rest_pose[resting]
+        findings.evidence.kind[:first_part] = NOTHING
         placements = [parts_from_camera(view.viewpoint, prior.mean) for view in step.views]
-        for part in np.flatnonzero(~resting).tolist():
+        for part in (first_part + np.flatnonzero(~resting[first_part:])).tolist():
             mean = prior.mean[part]
             if not (pairings := self._pair(step, scene, placements, part, mean)):
                 continue
@@ -78,9 +79,9 @@ class ImageRelocalizer:
         return findings
 
     def measure_depth(self, view: DepthView, outlook: Outlook) -> Findings:
-        scene, prior, resting, _ = outlook
+        scene, prior, resting, _, first_part = outlook
         findings, placement = _no_findings(view.t_ns, len(resting)), parts_from_camera(view.viewpoint, prior.mean)
-        for part in np.flatnonzero(~resting).tolist():
+        for part in (first_part + np.flatnonzero(~resting[first_part:])).tolist():
             mean = prior.mean[part]
             surfels = visible_surfels(scene, placement, part, view.viewpoint, mean, OCCLUDER_MARGIN, 0.0, MAX_SURFELS)
             rows, used, noise_m = depth_rows(scene, part, surfels, mean, view.viewpoint, view.depth_m)

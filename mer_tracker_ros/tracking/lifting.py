@@ -17,7 +17,7 @@ from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_al
 _STEREO_NOISE_PX = 1.0
 _SEED_SCORE, _GROW_SCORE, _MIN_CELLS = 0.65, 0.62, 10
 _ON_SURFACE_PX = 8.0
-_MAX_PARTNERS = 3
+_MAX_PARTNERS = 2
 _CANDIDATES = 2  # per ray and other view
 
 
@@ -39,14 +39,15 @@ class Lifted(NamedTuple):
     sigma_m: np.ndarray
 
 
+NO_RAYS = Rays(np.zeros(0, np.int64), np.zeros((0, 2)), *np.zeros((2, 0, 3)), *np.zeros((3, 0)))
 NOTHING_LIFTED = Lifted(np.zeros((0, 3)), np.zeros(0))
 
 
-def pixels_of(viewpoint: Viewpoint, xyz: np.ndarray) -> np.ndarray:
-    """NaN outside the image."""
+def pixels_of(viewpoint: Viewpoint, xyz: np.ndarray, clip: bool = True) -> np.ndarray:
+    """NaN outside the lens's view, or with `clip` outside the image."""
     pose = viewpoint.camera_from_world
     uv = project_points(viewpoint.lens, xyz @ pose[:3, :3].T + pose[:3, 3])
-    uv[~((uv >= 0) & (uv <= (viewpoint.width - 1, viewpoint.height - 1))).all(axis=1)] = np.nan
+    uv[clip & ~((uv >= 0) & (uv <= (viewpoint.width - 1, viewpoint.height - 1))).all(axis=1)] = np.nan
     return uv
 
 
@@ -69,6 +70,10 @@ class Snapshot:
 
     frames: dict[int, FrameView] = field(default_factory=dict)
     depths: dict[int, DepthView] = field(default_factory=dict)
+
+    @property
+    def t_ns(self) -> int:
+        return max(view.t_ns for view in self.frames.values())
 
     @property
     def can_lift(self) -> bool:
@@ -119,6 +124,13 @@ class Snapshot:
                 eye, _eye(other), xyz, seeds[:, 1:4].copy(), is_open, _GROW_SCORE, _MIN_CELLS
             )
         return np.concatenate(everyone, axis=1)
+
+
+def pixel_size_m(snapshot: Snapshot, xyz: np.ndarray) -> tuple[float, float]:
+    """What a pixel covers at these points, and their distance from the cameras."""
+    viewpoints = [view.viewpoint for view in (snapshot.frames or snapshot.depths).values()]
+    range_m = np.linalg.norm(xyz[:, None] - [eye_of(viewpoint) for viewpoint in viewpoints], axis=-1)
+    return float(np.median(range_m / [viewpoint.lens[0] for viewpoint in viewpoints])), float(np.median(range_m))
 
 
 def _eye(view: FrameView) -> Eye:

@@ -95,17 +95,34 @@ def sample_patch(image: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, patc
 @kernel
 def normalize_patch(patch: np.ndarray) -> float:
     """Scale to zero mean and unit length; returns the standard deviation that it had."""
-    mean, squares = np.float32(0), np.float32(0)
+    level, total, squares = patch[PATCH * PATCH // 2], np.float32(0), np.float32(0)
+    for i in range(PATCH):  # by rows, so that the additions need not wait for each other
+        row_total, row_squares = np.float32(0), np.float32(0)
+        for j in range(PATCH):
+            value = patch[i * PATCH + j] - level
+            row_total, row_squares = row_total + value, row_squares + value * value
+        total, squares = total + row_total, squares + row_squares
+    mean = total / np.float32(PATCH * PATCH)
+    length = math.sqrt(max(squares - total * mean, 0.0) + 1e-6)
     for k in range(PATCH * PATCH):
-        mean += patch[k]
-    mean /= np.float32(PATCH * PATCH)
-    for k in range(PATCH * PATCH):
-        patch[k] -= mean
-        squares += patch[k] * patch[k]
-    scale = np.float32(1 / math.sqrt(squares + 1e-6))
-    for k in range(PATCH * PATCH):
-        patch[k] *= scale
-    return math.sqrt(squares) / PATCH
+        patch[k] = (patch[k] - level - mean) * np.float32(1 / length)
+    return length / PATCH
+
+
+@kernel
+def correlate_rows(patch: np.ndarray, window: np.ndarray, step: np.uint64, count: np.uint64, score: np.ndarray) -> None:
+    """Adds the patch's product with the flat window, whose rows are `step` long, at its first `count` places."""
+    for i in range(PATCH):
+        at, first = i * PATCH, np.uint64(i) * step
+        taps = (
+            patch[at], patch[at + 1], patch[at + 2], patch[at + 3], patch[at + 4],
+            patch[at + 5], patch[at + 6], patch[at + 7], patch[at + 8],
+        )  # fmt: skip
+        for k in range(count):
+            total = score[k]
+            for j in range(PATCH):
+                total += taps[j] * window[first + k + np.uint64(j)]
+            score[k] = total
 
 
 @kernel
@@ -127,17 +144,7 @@ def _correlate(image: np.ndarray, column: int, row: int, search: int, scratch: S
             total += value
             squares += value * value
         column_sum[k], column_squares[k], score[k] = total, squares, 0
-    for i in range(PATCH):
-        at, first = i * PATCH, np.uint64(i) * step
-        taps = (
-            patch[at], patch[at + 1], patch[at + 2], patch[at + 3], patch[at + 4],
-            patch[at + 5], patch[at + 6], patch[at + 7], patch[at + 8],
-        )  # fmt: skip
-        for k in range(count):
-            total = score[k]
-            for j in range(PATCH):
-                total += taps[j] * window[first + k + np.uint64(j)]
-            score[k] = total
+    correlate_rows(patch, window, step, count, score)
     for k in range(count):
         total, squares = np.float32(0), np.float32(0)
         for j in range(PATCH):

@@ -31,7 +31,7 @@ class _Effort(NamedTuple):
     measures_tilt: bool
 
 
-_NEAR, _WIDE, _FINAL = _Effort(56, 6, False), _Effort(24, 10, False), _Effort(56, 6, True)
+_NEAR, _WIDE, _FINAL = _Effort(24, 6, False), _Effort(24, 10, False), _Effort(56, 6, True)
 
 
 @dataclass(slots=True)

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from mer_tracker_ros.messages import NS_PER_S
-from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView
+from mer_tracker_ros.sync.measurements import SLICES_PER_S, DepthView, EventStep, EventView, FrameStep, FrameView
 from mer_tracker_ros.tracking.lifting import Snapshot
 
 _View = TypeVar("_View", FrameView, DepthView)
 
-_KEPT = 3
+_KEPT = 4
+_STEPS_NS = NS_PER_S // 8
 _TOGETHER_NS = 2_000_000
+_NEAR_NS = 10_000_000
 _MAX_AGE_NS = NS_PER_S // 2
 
 
@@ -20,6 +22,7 @@ class RecentImages:
         self._frames: dict[int, deque[FrameView]] = defaultdict(lambda: deque(maxlen=_KEPT))
         self._depths: dict[int, deque[DepthView]] = defaultdict(lambda: deque(maxlen=_KEPT))
         self._compared_ns = 0
+        self._tracked: deque[EventStep | FrameStep | DepthView] = deque()
 
     def add(self, steps: Iterable[EventStep | FrameStep | DepthView]) -> None:
         for step in steps:
@@ -28,6 +31,28 @@ class RecentImages:
             elif isinstance(step, FrameStep):
                 for view in step.views:
                     self._frames[view.camera].append(view)
+
+    def note_tracked(self, step: EventStep | FrameStep | DepthView) -> None:
+        self._tracked.append(step)
+        while self._tracked[0].t_ns < step.t_ns - _STEPS_NS:
+            self._tracked.popleft()
+
+    def tracked_after(self, t_ns: int) -> list[EventStep | FrameStep | DepthView]:
+        return sorted((step for step in self._tracked if step.t_ns > t_ns), key=lambda step: step.t_ns)
+
+    def events_near(self, t_ns: int) -> dict[int, EventView]:
+        steps = [step for step in self._tracked if isinstance(step, EventStep) and abs(step.t_ns - t_ns) < _NEAR_NS]
+        steps.sort(key=lambda step: -abs(step.t_ns + NS_PER_S // SLICES_PER_S - t_ns))
+        return {view.camera: view for step in steps for view in step.views}
+
+    def preceding(self, snapshot: Snapshot) -> Snapshot:
+        return Snapshot(
+            {
+                camera: earlier[-1]
+                for camera, view in snapshot.frames.items()
+                if (earlier := [other for other in self._frames[camera] if other.t_ns < view.t_ns])
+            }
+        )
 
     @property
     def period_s(self) -> float:
@@ -46,8 +71,8 @@ class RecentImages:
     def before(self, t_ns: int) -> Snapshot:
         return self._snapshot(t_ns, lambda after_ns: -_MAX_AGE_NS < after_ns < -_TOGETHER_NS)
 
-    def last_change(self, t_ns: int) -> tuple[int, Snapshot, Snapshot] | None:
-        """At most once a period: the earlier frames' time, those, and each camera's next, when all have come."""
+    def last_change(self, t_ns: int) -> tuple[Snapshot, Snapshot] | None:
+        """At most once a period: the earlier frames and each camera's next, when all have come."""
         period_ns = self.period_s * NS_PER_S
         if t_ns - self._compared_ns < period_ns - _TOGETHER_NS:
             return None
@@ -60,7 +85,7 @@ class RecentImages:
         ):
             return None
         self._compared_ns = t_ns
-        return max(view.t_ns for view in before.frames.values()), before, after
+        return before, after
 
     def _snapshot(self, t_ns: int, is_usable: Callable[[int], bool]) -> Snapshot:
         def nearest(recent: dict[int, deque[_View]]) -> dict[int, _View]:

@@ -8,12 +8,12 @@ from mer_tracker_ros.tracking.columns import picked
 from mer_tracker_ros.tracking.grouping import nearest_parts
 from mer_tracker_ros.tracking.hinges import slab_of
 from mer_tracker_ros.tracking.motion import PART_DOF, Motion, recentred_mean
-from mer_tracker_ros.tracking.parts import PartTable
-from mer_tracker_ros.tracking.points import to_part_frame, to_world
+from mer_tracker_ros.tracking.parts import SURE_PX, PartTable
+from mer_tracker_ros.tracking.points import to_world
 from mer_tracker_ros.tracking.scene import surface_of
 from mer_tracker_ros.tracking.still_world import CHANGED, SAME, UNKNOWN
+from mer_tracker_ros.tracking.surface import MIN_TRUST
 
-_FEW_POINTS = 16
 _LEFT_BEHIND_PX = 6.0
 _MIN_LEAVERS = 3
 _HINGE_GAIN, _LIMB_HINGE_GAIN = 0.35, 0.08  # a limb loses little by a cut across it
@@ -27,6 +27,7 @@ def regroup(table: PartTable, groups: Sequence[np.ndarray]) -> tuple[np.ndarray,
     centres = np.array([table.points.local[rows].mean(axis=0) for rows in groups])
     born = picked(table.parts, parents)
     for index, rows in enumerate(groups):
+        _follow_surfels(table, rows[~table.points.is_track[rows]], parents[index])
         table.points.local[rows] -= centres[index]
         born.rest_pose[index] = recentred_mean(np.pad(born.rest_pose[index], (0, PART_DOF)), centres[index])[0][
             :PART_DOF
@@ -35,24 +36,29 @@ def regroup(table: PartTable, groups: Sequence[np.ndarray]) -> tuple[np.ndarray,
     return parents, centres
 
 
-def needy_parts(table: PartTable) -> np.ndarray:
-    """Those with too few points to have a shape."""
-    return np.bincount(table.points.part, minlength=len(table.parts.resting)) < _FEW_POINTS
+def _follow_surfels(table: PartTable, rows: np.ndarray, part: int) -> None:
+    """Points that only give shape take on what has been learned of the surface since they were found."""
+    points, surface = table.points, surface_of(table.scene, part)
+    surfel = points.surfel[rows]
+    is_better = (surface.sigma_m[surfel] < points.sigma_m[rows]) & (surface.trust[surfel] > MIN_TRUST)
+    rows, surfel = rows[is_better], surfel[is_better]
+    points.local[rows], points.sigma_m[rows] = surface.xyz[surfel], surface.sigma_m[surfel]
 
 
 def join_needy(table: PartTable, means: np.ndarray, movable: np.ndarray) -> None:
     """The points of the movable needy parts go to the moving, solid part that they lie on in these states."""
-    needy = needy_parts(table)
+    needy = table.needy_parts()
     hosts = np.flatnonzero(~needy & table.scene.is_solid & ~table.parts.resting)
     surfaces = [surface_of(table.scene, host) for host in hosts.tolist()]
     for part in np.flatnonzero(needy & movable) if len(hosts) else ():
         rows = np.flatnonzero(table.points.part == part)
         xyz = to_world(means[part], table.points.local[rows])
+        sight = xyz - to_world(means[part], table.points.local[rows] - table.points.sight[rows])
         nearest = nearest_parts(xyz, surfaces, means[hosts])
         for index in np.unique(nearest[nearest >= 0]).tolist():
-            table.attach(
-                rows[nearest == index], hosts[index], to_part_frame(means[hosts[index]], xyz[nearest == index])
-            )
+            own = nearest == index
+            table.points.local[rows[own]], table.points.sight[rows[own]] = xyz[own], sight[own]
+            table.attach(rows[own], hosts[index], means[hosts[index]])
 
 
 def parting_groups(table: PartTable, motion: Motion, cut_gains: Mapping[int, np.ndarray]) -> list[np.ndarray]:
@@ -63,7 +69,9 @@ def parting_groups(table: PartTable, motion: Motion, cut_gains: Mapping[int, np.
     moved_px = np.linalg.norm(table.positions(motion) - points.rest_xyz, axis=1) / parts.pixel_m[points.part]
     stayed = (same > changed + 1) & (moved_px > _LEFT_BEHIND_PX)
     odd = stayed | (parts.resting[points.part] & (changed > 1) & (votes.max(axis=0) <= UNKNOWN))
-    groups, disturbed = [], np.unique(points.part[odd]).tolist()
+    # A rough point may be in the air, where it sees the still background.
+    odd &= points.is_track | (points.sigma_m < SURE_PX * parts.pixel_m[points.part])
+    groups, disturbed = [], np.unique(points.part[odd & points.is_track]).tolist()
     for part in disturbed:
         members = points.part == part
         if (members & ~odd).any() and (stayed[members].any() or (members & odd).sum() >= _MIN_LEAVERS):

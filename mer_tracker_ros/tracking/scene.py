@@ -53,6 +53,7 @@ class Outlook(NamedTuple):
     motion: Motion
     resting: np.ndarray  # [P]
     rest_pose: np.ndarray  # [P, 12]
+    first_part: int = 0  # the parts before it need no evidence
 
 
 def build_scene(part_ids: Sequence[int], surfaces: Sequence[Surface]) -> Scene:

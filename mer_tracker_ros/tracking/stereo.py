@@ -19,7 +19,7 @@ from mer_tracker_ros.geometry.rigid import (
     unit,
 )
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.matcher import NO_BLUR, PATCH, normalize_patch, sample_patch
+from mer_tracker_ros.tracking.matcher import NO_BLUR, PATCH, PATCH_RADIUS, correlate_rows, normalize_patch, sample_patch
 from mer_tracker_ros.tracking.scene import pixel_of
 
 # How one view's patch may be stretched and sheared along the epipolar line in the other.
@@ -31,7 +31,7 @@ _MIN_FACING = 0.2
 _SCAN_SPACING_PX, _FINE_SPACING_PX = 1.6, 1.6
 _BRIGHTNESS_WEIGHT = 0.4  # cameras may expose differently, so brightness only settles close calls
 _AREA = PATCH * PATCH
-_LANES = 64
+_MAX_COLUMNS, _PADDING = 1024, 48
 _PROMISING = 0.5  # a candidate under this is not worth a closer look
 
 
@@ -49,6 +49,11 @@ SCORE, CANDIDATE = 4, 5
 
 
 @kernel
+def _look(brightness: float, contrast: float) -> tuple[float, float]:
+    return math.log(brightness + 20), math.log(contrast + 3)
+
+
+@kernel
 def _sample(
     eye: Eye, pose: Affine, point: Vector, first: Vector, second: Vector, patch: np.ndarray
 ) -> tuple[float, float]:
@@ -62,7 +67,7 @@ def _sample(
     total = np.float32(0)
     for k in range(_AREA):
         total += patch[k]
-    return math.log(total / _AREA + 20), math.log(normalize_patch(patch) + 3)
+    return _look(total / _AREA, normalize_patch(patch))
 
 
 @kernel
@@ -91,69 +96,109 @@ def centre_of(eye: Eye) -> Vector:
 
 
 @kernel
-def _scan(a: Eye, b: Eye, ray: Vector, near_m: float, far_m: float, count: int) -> np.ndarray:
-    """The best `count` candidates along a ray from `a`, between two distances; unused rows score -1."""
-    found = np.zeros((count, CANDIDATE))
-    for n in range(count):
-        found[n, SCORE] = -1
-    pose_a, pose_b, origin = affine_of(a.camera_from_world), affine_of(b.camera_from_world), centre_of(a)
-    baseline = along(centre_of(b), origin, -1.0)
+def _strip(
+    a: Eye, b: Eye, ray: Vector, near_m: float, far_m: float, spacing: float
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """What `b` shows along a ray from `a`, as PATCH rows; per column the angle between the rays; and their count."""
+    strip, angles, count = np.zeros((PATCH, _MAX_COLUMNS), np.float32), np.empty(_MAX_COLUMNS), 0
+    pose, origin, image, one = affine_of(b.camera_from_world), centre_of(a), b.image, np.uint64(1)
+    up, ahead_m, aside_m = _epipolar(a, b, ray)
+    margin = (PATCH_RADIUS + 1) * spacing
+    angle = max(math.atan2(aside_m, far_m - ahead_m) - margin, _MIN_ANGLE)
+    last_angle = min(math.atan2(aside_m, near_m - ahead_m) + margin, _MAX_ANGLE)
+    while angle < last_angle and count < _MAX_COLUMNS - _PADDING:
+        sine = math.sin(angle)
+        distance_m = ahead_m + aside_m * math.cos(angle) / sine
+        range_ratio, point = distance_m * sine / aside_m, along(origin, ray, distance_m)
+        u, v = pixel_of(b.lens, pose, point)
+        u1, v1 = pixel_of(b.lens, pose, along(point, up, spacing * distance_m))
+        u, v, du, dv = u * b.scale, v * b.scale, (u1 - u) * b.scale, (v1 - v) * b.scale
+        reach = PATCH_RADIUS * max(abs(du), abs(dv))
+        is_inside = reach <= u < image.shape[1] - 1 - reach and reach <= v < image.shape[0] - 1 - reach
+        if is_inside and 1 / _MAX_RANGE_RATIO < range_ratio < _MAX_RANGE_RATIO:
+            for i in range(PATCH):
+                x, y = u + (i - PATCH_RADIUS) * du, v + (i - PATCH_RADIUS) * dv
+                column, row = np.uint64(x), np.uint64(y)
+                right, down = x - int(x), y - int(y)
+                top = image[row, column] * (1 - right) + image[row, column + one] * right
+                bottom = image[row + one, column] * (1 - right) + image[row + one, column + one] * right
+                strip[i, count] = top + down * (bottom - top) - 128
+            angles[count], count = angle, count + 1
+        elif count:
+            break
+        angle += spacing * max(range_ratio, 1 / _MAX_RANGE_RATIO)
+    return strip, angles, count
+
+
+@kernel
+def _epipolar(a: Eye, b: Eye, ray: Vector) -> tuple[Vector, float, float]:
+    """The normal of the plane through the ray and `b`, and how far `b` lies along the ray and beside it."""
+    baseline = along(centre_of(b), centre_of(a), -1.0)
     up = unit(cross(baseline, ray))
-    across = cross(ray, up)  # from the ray towards b
-    ahead_m, aside_m = dot(baseline, ray), dot(baseline, across)
-    spacing = _SCAN_SPACING_PX / a.scale / a.lens[0]
-    templates, looks = (
-        np.zeros((len(_STRETCHES) * len(_SHEARS), _AREA), np.float32),
-        np.empty((len(_STRETCHES) * len(_SHEARS), 2)),
-    )
-    for h in range(len(templates)):
-        stretch, shear = (
-            _STRETCHES[h // len(_SHEARS)],
-            _SHEARS[h % len(_SHEARS)] * math.sqrt(_STRETCHES[h // len(_SHEARS)]),
-        )
-        first, second = scaled(across, spacing / stretch), scaled(along(up, across, -shear / stretch), spacing)
-        looks[h, 0], looks[h, 1] = _sample(a, pose_a, along(origin, ray, 1.0), first, second, templates[h])
-    patch, step, last = np.empty(_AREA, np.float32), spacing * 0.8, 0
-    # One column per template, padded to whole vectors, so that all are correlated at once.
-    columns, correlations = np.zeros((_AREA, _LANES), np.float32), np.empty(_LANES, np.float32)
-    for h in range(len(templates)):
-        for k in range(_AREA):
-            columns[k, h] = templates[h, k]
-    # Equal steps in the angle between the rays are about equal steps along b's epipolar line.
-    angle = max(math.atan2(aside_m, far_m - ahead_m), _MIN_ANGLE) - step
-    last_angle = -1.0
-    while angle < min(math.atan2(aside_m, near_m - ahead_m), _MAX_ANGLE):
-        angle += step
-        cosine, sine = math.cos(angle), math.sin(angle)
-        distance_m = ahead_m + aside_m * cosine / sine
-        if not 1 / _MAX_RANGE_RATIO < distance_m * sine / aside_m < _MAX_RANGE_RATIO:
-            continue
-        across_b = along(scaled(across, cosine), ray, sine)
-        point = along(origin, ray, distance_m)
-        look = _sample(
-            b, pose_b, point, scaled(across_b, spacing * distance_m), scaled(up, spacing * distance_m), patch
-        )
+    return up, dot(baseline, ray), dot(baseline, cross(ray, up))
+
+
+@kernel
+def _slant(index: int) -> tuple[float, float]:
+    stretch = _STRETCHES[index // len(_SHEARS)]
+    return stretch, _SHEARS[index % len(_SHEARS)] * math.sqrt(stretch)
+
+
+@kernel
+def _best_slants(a: Eye, ray: Vector, up: Vector, spacing: float, strip: np.ndarray, count: int) -> np.ndarray:
+    """[2, count]: for the patch that begins at each column, the best score and the slant that gave it."""
+    best, looks = np.full((2, count), -1.0, np.float32), np.empty((3, count), np.float32)
+    sums = np.zeros((2, count + PATCH), np.float32)
+    for i in range(PATCH):
+        for k in range(count + PATCH - 1):
+            sums[0, k], sums[1, k] = sums[0, k] + strip[i, k], sums[1, k] + strip[i, k] ** 2
+    for k in range(count):
+        total, squares = 0.0, 0.0
+        for j in range(PATCH):
+            total, squares = total + sums[0, k + j], squares + sums[1, k + j]
+        length = math.sqrt(max(squares - total * total / _AREA, 0.0) + 1)
+        looks[0, k], looks[1, k] = _look(total / _AREA + 128, length / PATCH)
+        looks[2, k] = 1 / length
+    pose, point, across = affine_of(a.camera_from_world), along(centre_of(a), ray, 1.0), cross(ray, up)
+    patch, score, flat = np.empty(_AREA, np.float32), np.empty(count + _PADDING, np.float32), strip.ravel()
+    for slant in range(len(_STRETCHES) * len(_SHEARS)):
+        stretch, shear = _slant(slant)
+        # The columns run towards `a`, against `across`.
+        first, second = scaled(across, -spacing / stretch), scaled(along(up, across, -shear / stretch), spacing)
+        look = _sample(a, pose, point, first, second, patch)
         if not look[0] < math.inf:
             continue
-        correlations.fill(0)
-        for k in range(_AREA):
-            value = patch[k]
-            for h in range(len(correlations)):
-                correlations[h] += columns[k, h] * value
-        # One candidate per peak: it replaces its neighbour on the line, or else the worst.
-        slot = last
-        if angle - last_angle > 3.5 * step:
-            for n in range(count):
-                slot = n if found[n, SCORE] < found[slot, SCORE] else slot
-        for h in range(len(templates)):
-            score = correlations[h] - _unlike(look, (looks[h, 0], looks[h, 1]))
-            if score > found[slot, SCORE]:
-                stretch = _STRETCHES[h // len(_SHEARS)]
-                shear = _SHEARS[h % len(_SHEARS)] * math.sqrt(stretch)
-                normal = unit(along(along(scaled(ray, -sine), across, stretch - cosine), up, shear))
-                if -dot(normal, ray) > _MIN_FACING:
-                    found[slot, 0], found[slot, SCORE], last, last_angle = distance_m, score, slot, angle
-                    found[slot, 1], found[slot, 2], found[slot, 3] = normal
+        score.fill(0)
+        correlate_rows(patch, flat, np.uint64(strip.shape[1]), np.uint64((count + 31) // 32 * 32), score)
+        for k in range(count):
+            value = np.float32(score[k] * looks[2, k] - _unlike(look, (looks[0, k], looks[1, k])))
+            best[1, k] = slant if value > best[0, k] else best[1, k]
+            best[0, k] = max(value, best[0, k])
+    return best
+
+
+@kernel
+def _scan(a: Eye, b: Eye, ray: Vector, near_m: float, far_m: float, wanted: int) -> np.ndarray:
+    """The best candidates along a ray from `a`, between two distances; unused rows score -1."""
+    found, spacing = np.full((wanted, CANDIDATE), -1.0), _SCAN_SPACING_PX / a.scale / a.lens[0]
+    strip, angles, columns = _strip(a, b, ray, near_m, far_m, spacing)
+    if columns < PATCH:
+        return found
+    up, ahead_m, aside_m = _epipolar(a, b, ray)
+    best, count = _best_slants(a, ray, up, spacing, strip, columns + 1 - PATCH), 0
+    while count < wanted:
+        peak = np.argmax(best[0])
+        if not best[0, peak] > _PROMISING:
+            break
+        stretch, shear = _slant(int(best[1, peak]))
+        angle = angles[peak + PATCH_RADIUS]
+        normal = unit(along(along(scaled(ray, -math.sin(angle)), cross(ray, up), stretch - math.cos(angle)), up, shear))
+        if -dot(normal, ray) > _MIN_FACING:
+            found[count, 0], found[count, SCORE] = ahead_m + aside_m / math.tan(angle), best[0, peak]
+            found[count, 1], found[count, 2], found[count, 3] = normal
+            count += 1
+        for k in range(max(peak - 3, 0), min(peak + 4, best.shape[1])):
+            best[0, k] = -1
     return found
 
 

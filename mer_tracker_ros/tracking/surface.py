@@ -56,7 +56,7 @@ def hull_surface(points: np.ndarray, known_sigma_m: np.ndarray, pixel_m: float) 
     xyz, normal, bulge_m = _sample_smooth(hull, count * _CANDIDATES_PER_SURFEL)
     radius_m = float(np.linalg.norm(np.concatenate([corners, xyz]), axis=1).max())
     # The surface is known at the points, and less well with the distance from them.
-    sigma_m = known_sigma_m.mean() + np.abs(bulge_m) / 2 + cdist(xyz, points).min(axis=1) / 4
+    sigma_m = (known_sigma_m + cdist(xyz, points) / 4).min(axis=1) + np.abs(bulge_m) / 2
     if not has_shape:
         sigma_m[:] = radius_m
     if is_solid:

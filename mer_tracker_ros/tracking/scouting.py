@@ -1,0 +1,164 @@
+"""Looks out for moving things that no part covers yet, whether or not anybody has asked for a point on them."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from mer_tracker_ros.messages import NS_PER_S
+from mer_tracker_ros.sync.measurements import FrameView
+from mer_tracker_ros.tracking.carving import MIN_VIEWS, Balls, carve
+from mer_tracker_ros.tracking.columns import joined, picked
+from mer_tracker_ros.tracking.grouping import group_points
+from mer_tracker_ros.tracking.lifting import Lifted, Snapshot, eye_of, pixel_size_m, pixels_of
+from mer_tracker_ros.tracking.motion import Motion
+from mer_tracker_ros.tracking.parts import PartTable
+from mer_tracker_ros.tracking.points import to_part_frame
+from mer_tracker_ros.tracking.prospecting import find_along, rays_within
+from mer_tracker_ros.tracking.recent_images import RecentImages
+from mer_tracker_ros.tracking.silhouettes import Silhouette, silhouette_of
+from mer_tracker_ros.tracking.survey import BURIED, Body, Survey
+
+_MIN_WAIT_NS, _MAX_WAIT_NS = NS_PER_S // 40, NS_PER_S // 2
+_MIN_STIR_PX2 = 8  # at a glance, which has half a silhouette's resolution
+_STARTED = 3.0  # this many times the last change is a new motion
+_COVER = 1.35  # of a part's radius
+_TOUCH = 0.8  # of a ball's radius
+_SCRAP = 0.6  # of the radius of a body's covered balls
+_MAX_FOLLOWED = 16  # parts without tracks
+_MIN_BODY_PX, _MIN_CLOUD_POINTS, _POINT_RADIUS_PX = 9.0, 12, 5.0
+_SKIN_POINTS, _SKIN_NOISE_PX = 60, 5.0
+_GROW_PX = -1.0
+
+
+class Scout:
+    def __init__(self, may_use_stereo: bool) -> None:
+        """Stereo is slow, so it only stands in for silhouettes where it is the only way to get points."""
+        self._may_use_stereo = may_use_stereo
+        self._next_ns, self._wait_ns = 0, _MIN_WAIT_NS
+        self._stir_px2: float | None = None
+        self._surveyed_px2 = 0.0
+
+    def survey(
+        self, images: RecentImages, before: Snapshot, after: Snapshot, table: PartTable, then: Motion, now: Motion
+    ) -> Survey | None:
+        """Of the earlier frames, if anything stirs between them and the later ones."""
+        eyes = [eye_of(view.viewpoint) for view in before.frames.values()]
+        near_m = float(np.linalg.norm(np.ptp(eyes, axis=0))) / 4
+        whole = np.flatnonzero(table.whole_parts() & ~table.parts.resting)
+        covered = Balls(np.vstack([then.mean[whole, :3], now.mean[whole, :3]]), np.tile(table.scene.radius_m[whole], 2))
+        # One camera alone may be seeing something that is no concern of the rig's.
+        stirs = sorted(_stir(view, after.frames[camera], covered, near_m) for camera, view in before.frames.items())
+        last_px2, self._stir_px2 = self._stir_px2, float(np.mean(stirs[:-1] or stirs))
+        if self._stir_px2 < _MIN_STIR_PX2 or last_px2 is None:
+            return None
+        if has_started := self._stir_px2 > _STARTED * last_px2 + _MIN_STIR_PX2:
+            self._wait_ns = _MIN_WAIT_NS
+        if before.t_ns < self._next_ns and not (has_started and self._stir_px2 > _STARTED * self._surveyed_px2):
+            return None
+        # What already moved is outlined by the frames on both sides, and what has just started by the later one alone.
+        others = [after] if has_started or not (earlier := images.preceding(before)).frames else [after, earlier]
+        self._surveyed_px2 = self._stir_px2
+        self._next_ns, self._wait_ns = before.t_ns + self._wait_ns, min(2 * self._wait_ns, _MAX_WAIT_NS)
+        silhouettes = {
+            camera: silhouette
+            for camera, view in before.frames.items()
+            if (
+                silhouette := silhouette_of(
+                    view, [one.frames[camera] for one in others if camera in one.frames], near_m
+                )
+            )
+        }
+        around = [images.events_near(one.t_ns) for one in others]
+        from_events = [
+            silhouette_of(view, [views[camera] for views in around], near_m)
+            for camera, view in images.events_near(before.t_ns).items()
+            if camera not in silhouettes and all(camera in views for views in around)
+        ]
+        survey = Survey(before, silhouettes, [])
+        bodies = self._bodies(survey, [*silhouettes.values(), *filter(None, from_events)], table, then)
+        untracked = np.bincount(table.points.part, table.points.is_track, len(then.mean)) == 0
+        return replace(survey, bodies=bodies[: max(_MAX_FOLLOWED - int(untracked.sum()), 0)])
+
+    def _bodies(self, survey: Survey, silhouettes: list[Silhouette], table: PartTable, motion: Motion) -> list[Body]:
+        snapshot = survey.snapshot
+        if len(silhouettes) < MIN_VIEWS:
+            if not (snapshot.depths or self._may_use_stereo):
+                return []
+            return _cloud_bodies(_surface_points(survey), snapshot, table, motion)
+        carved = []
+        for balls in carve(silhouettes):
+            free = _uncovered(balls, table, motion)
+            free &= balls.radius_m > _SCRAP * balls.radius_m[~free].max(initial=0)
+            if free.any() and (body := _carved_body(picked(balls, free), snapshot)):
+                carved.append(body)
+        if not carved:
+            return []
+        survey = replace(survey, bodies=carved)
+        cloud = _surface_points(survey)
+        body_of, gap = survey.locate(cloud.xyz)
+        body_of[gap < -BURIED] = -1
+        return [Body(balls, joined(picked(cloud, body_of == n), skin)) for n, (balls, skin) in enumerate(carved)]
+
+
+def _surface_points(survey: Survey) -> Lifted:
+    """What depth or stereo finds inside the silhouettes, and near the survey's bodies if it has any."""
+    rays = rays_within(survey.snapshot, survey.silhouettes)
+    if survey.bodies:
+        distance_m, _, is_met = survey.meet(rays.origin, rays.direction)
+        reach_m = survey.size_m.max()
+        rays = picked(rays._replace(near_m=distance_m - reach_m, far_m=distance_m + reach_m), is_met)
+    cloud = find_along(survey.snapshot, rays)
+    return picked(cloud, survey.outlines(cloud.xyz))
+
+
+def _stir(view: FrameView, later: FrameView, covered: Balls, near_m: float) -> int:
+    """How many pixels change away from these balls, at a glance."""
+    if not (silhouette := silhouette_of(view, [later], near_m, coarser=1)):
+        return 0
+    mask, scale, viewpoint = silhouette
+    uv = pixels_of(viewpoint, covered.centre, clip=False) * scale
+    range_m = np.linalg.norm(covered.centre - eye_of(viewpoint), axis=1)
+    circles = np.column_stack([uv, _COVER * scale * viewpoint.lens[0] * covered.radius_m / range_m + 2])
+    for u, v, radius in circles[np.abs(circles).sum(axis=1) < 1e4].astype(int).tolist():
+        cv2.circle(mask, (u, v), radius, (0,), cv2.FILLED)
+    return cv2.countNonZero(mask)
+
+
+def _uncovered(balls: Balls, table: PartTable, motion: Motion, touch: float = _TOUCH) -> np.ndarray:
+    free, surfaces = np.ones(len(balls.radius_m), np.bool_), table.surfaces()
+    for part in np.flatnonzero(table.whole_parts()):
+        planes, local = surfaces[part].planes, to_part_frame(motion.mean[part], balls.centre)
+        outside_m = (local @ planes[:, :3].T + planes[:, 3]).max(axis=1)
+        free &= np.maximum(outside_m, np.linalg.norm(local, axis=1) - surfaces[part].radius_m) > touch * balls.radius_m
+    return free
+
+
+def _sphere(count: int) -> np.ndarray:
+    """Points spread evenly over the unit sphere."""
+    height, turn = 1 - (2 * np.arange(count) + 1) / count, np.arange(count) * np.pi * (3 - np.sqrt(5))
+    return np.column_stack([np.sqrt(1 - height**2) * np.cos(turn), np.sqrt(1 - height**2) * np.sin(turn), height])
+
+
+def _carved_body(balls: Balls, snapshot: Snapshot) -> Body | None:
+    pixel_m = pixel_size_m(snapshot, balls.centre)[0]
+    if np.linalg.norm(balls.radius_m) < _MIN_BODY_PX * pixel_m:
+        return None
+    counts = np.clip(balls.radius_m / pixel_m * 2, 12, _SKIN_POINTS).astype(int)
+    radius_m = balls.radius_m + _GROW_PX * pixel_m
+    xyz = np.concatenate([at + r * _sphere(n) for at, r, n in zip(balls.centre, radius_m, counts, strict=True)])
+    xyz = xyz[(cdist(xyz, balls.centre) > 0.999 * radius_m).all(axis=1)]
+    return Body(balls, Lifted(xyz, np.full(len(xyz), _SKIN_NOISE_PX * pixel_m)))
+
+
+def _cloud_bodies(cloud: Lifted, snapshot: Snapshot, table: PartTable, motion: Motion) -> list[Body]:
+    """With too few views to carve, a body is a cluster of points, each a small ball."""
+    if not len(cloud.xyz):
+        return []
+    pixel_m, range_m = pixel_size_m(snapshot, cloud.xyz)
+    balls = Balls(cloud.xyz, np.full(len(cloud.xyz), _POINT_RADIUS_PX * pixel_m))
+    free = np.flatnonzero(_uncovered(balls, table, motion, touch=3.0))
+    groups = [free[group] for group in group_points(cloud.xyz[free], np.full(len(free), range_m))]
+    groups.sort(key=len, reverse=True)
+    return [Body(picked(balls, rows), picked(cloud, rows)) for rows in groups if len(rows) >= _MIN_CLOUD_POINTS]
