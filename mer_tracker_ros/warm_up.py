@@ -7,7 +7,10 @@ from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.messages import Depth, EventPacket, Events, Frame, Query
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.event_stream import EventStream
+from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracker import Tracker
+from mer_tracker_ros.tracking.carving import carve
+from mer_tracker_ros.tracking.silhouettes import Silhouette
 
 _SIDE_PX, _FOCAL_PX, _DISPARITY_PX = 128, 400, 16
 
@@ -36,9 +39,21 @@ def warm_up(rig: Rig) -> None:
                 tracker.push(Frame(camera.name, t_ns, image))
             if has_depth and step % 4 == 0 and step > 12:
                 tracker.push(Depth(camera.name, t_ns, np.ones(image.shape, np.float32)))
-        if step == 6 and has_frames:
-            tracker.add_queries([Query(1, t_ns, (_SIDE_PX - 8.0, 8.0), "0"), Query(2, t_ns, (70.0, 70.0), "0")])
+        if has_frames and (step == 6 or (has_depth and step == 21)):
+            tracker.add_queries([Query(1 + step, t_ns, (70.0, 70.0 if step < 8 else 8.0), "0")])
     tracker.finish()
+    if rig.dimensions == 3:
+        _carve_a_ball(lens)
     if has_events:
         packet = np.array([0x8000, 0x6000, 0x0001, 0x2001], np.uint16).tobytes()  # one event
         EventStream(cameras[0]).push(EventPacket("0", 0, "evt3", np.frombuffer(packet, np.uint8), 0))
+
+
+def _carve_a_ball(lens: Lens) -> None:
+    mask, silhouettes = np.zeros((_SIDE_PX, _SIDE_PX), np.uint8), []
+    cv2.circle(mask, (_SIDE_PX // 2, _SIDE_PX // 2), 20, (1,), cv2.FILLED)
+    for angle in (0.0, 1.0, 2.0):
+        pose = np.eye(4)
+        pose[:3, :3], pose[2, 3] = cv2.Rodrigues(np.array([0, angle, 0]))[0], 1
+        silhouettes.append(Silhouette(mask, 1.0, Viewpoint(lens.packed, pose, 0 * pose, _SIDE_PX, _SIDE_PX)))
+    carve(silhouettes)

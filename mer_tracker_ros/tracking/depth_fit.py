@@ -30,6 +30,14 @@ def depth_at(depth_m: np.ndarray, u: float, v: float) -> float:
 
 
 @kernel
+def depths_at(depth_m: np.ndarray, uv: np.ndarray) -> np.ndarray:
+    found_m = np.empty(len(uv))
+    for n in range(len(uv)):
+        found_m[n] = depth_at(depth_m, uv[n, 0], uv[n, 1])
+    return found_m
+
+
+@kernel
 def depth_rows(
     scene: Scene, part: int, surfels: np.ndarray, mean: np.ndarray, viewpoint: Viewpoint, depth_m: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from mer_tracker_ros.geometry.lens import project_points, unproject_pixels
 from mer_tracker_ros.sync.measurements import DepthView, FrameView, Viewpoint
 from mer_tracker_ros.tracking.columns import joined, picked
-from mer_tracker_ros.tracking.depth_fit import DEPTH_NOISE_PX, depth_at
+from mer_tracker_ros.tracking.depth_fit import DEPTH_NOISE_PX, depths_at
 from mer_tracker_ros.tracking.growth import CELL_PX, grow
 from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_along
 
@@ -56,10 +56,8 @@ def eye_of(viewpoint: Viewpoint) -> np.ndarray:
 
 
 def rays_of(camera: int, viewpoint: Viewpoint, uv: np.ndarray) -> Rays:
-    count, direction = (
-        len(uv),
-        unproject_pixels(viewpoint.lens, np.ascontiguousarray(uv)) @ viewpoint.camera_from_world[:3, :3],
-    )
+    count, uv = len(uv), np.ascontiguousarray(uv)
+    direction = unproject_pixels(viewpoint.lens, uv) @ viewpoint.camera_from_world[:3, :3]
     origin, pixel_rad = np.tile(eye_of(viewpoint), (count, 1)), np.full(count, 1 / viewpoint.lens[0])
     return Rays(np.full(count, camera), uv, origin, direction, pixel_rad, np.zeros(count), np.full(count, np.inf))
 
@@ -147,7 +145,7 @@ def _cells_near(viewpoint: Viewpoint, uv: np.ndarray, reach_px: float, cell_px: 
 
 
 def _from_depth(view: DepthView, rays: Rays) -> Lifted:
-    depth_m = np.array([depth_at(view.depth_m, u, v) for u, v in rays.uv.tolist()])
+    depth_m = depths_at(view.depth_m, rays.uv)
     return rays.lifted(depth_m / (rays.direction @ view.viewpoint.camera_from_world[2, :3]), DEPTH_NOISE_PX)
 
 

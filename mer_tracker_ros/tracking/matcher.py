@@ -103,7 +103,7 @@ def normalize_patch(patch: np.ndarray) -> float:
             row_total, row_squares = row_total + value, row_squares + value * value
         total, squares = total + row_total, squares + row_squares
     mean = total / np.float32(PATCH * PATCH)
-    length = math.sqrt(max(squares - total * mean, 0.0) + 1e-6)
+    length = math.sqrt(max(float(squares - total * mean), 0.0) + 1e-6)
     for k in range(PATCH * PATCH):
         patch[k] = (patch[k] - level - mean) * np.float32(1 / length)
     return length / PATCH

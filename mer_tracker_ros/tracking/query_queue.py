@@ -73,7 +73,8 @@ class QueryQueue:
             rays = functools.reduce(joined, bundles)
             lifted = lift_queries(rays, snapshot, outlook)
             points = joined(points, _found_points(t_ns, rays, lifted, ids))
-            self._unplaced |= {ids[n]: (t_ns, picked(rays, n[None])) for n in np.flatnonzero(np.isnan(lifted.sigma_m))}
+            for n in np.flatnonzero(np.isnan(lifted.sigma_m)).tolist():
+                self._unplaced[ids[n]] = t_ns, picked(rays, np.array([n]))
         if missed := sorted({query.id for query in queries} - set(points.id.tolist())):
             shown = ", ".join(map(str, missed[:8])) + (", ..." if len(missed) > 8 else "")
             _log.warning(

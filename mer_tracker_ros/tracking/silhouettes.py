@@ -1,5 +1,6 @@
 """Where a camera's picture has changed, which outlines the things that move."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -66,15 +67,16 @@ def _above_noise(change: np.ndarray, least: float) -> np.ndarray:
 
 
 def _frame_change(view: FrameView, other: FrameView, level: int, near_m: float) -> np.ndarray:
-    image, change = view.pyramid[level], np.inf
+    image, changes = view.pyramid[level], []
     for expected in _as_seen_from(view.viewpoint, other, level, near_m):
         gain = _middle((image[::8, ::8] + 1.0) / (expected[::8, ::8] + 1.0))  # flicker and auto-exposure
         difference = cv2.absdiff(image, cv2.convertScaleAbs(expected, alpha=gain))
-        change = np.minimum(cv2.boxFilter(difference, cv2.CV_32F, (3, 3)), change)
+        changes.append(cv2.boxFilter(difference, cv2.CV_32F, (3, 3)))
+    change = functools.reduce(np.minimum, changes)
     if _has_moved(view.viewpoint, other.viewpoint):  # edges never line up exactly
         edges = cv2.morphologyEx(image, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
         change = change - _EDGE_SHARE * cv2.boxFilter(edges, cv2.CV_32F, (3, 3))
-    return _above_noise(np.asarray(change), _MIN_GREY_LEVELS)
+    return _above_noise(change, _MIN_GREY_LEVELS)
 
 
 def _as_seen_from(viewpoint: Viewpoint, other: FrameView, level: int, near_m: float) -> Iterator[np.ndarray]:

@@ -67,7 +67,7 @@ def _sample(
     total = np.float32(0)
     for k in range(_AREA):
         total += patch[k]
-    return _look(total / _AREA, normalize_patch(patch))
+    return _look(float(total) / _AREA, normalize_patch(patch))
 
 
 @kernel
@@ -187,7 +187,7 @@ def _scan(a: Eye, b: Eye, ray: Vector, near_m: float, far_m: float, wanted: int)
     up, ahead_m, aside_m = _epipolar(a, b, ray)
     best, count = _best_slants(a, ray, up, spacing, strip, columns + 1 - PATCH), 0
     while count < wanted:
-        peak = np.argmax(best[0])
+        peak = int(np.argmax(best[0]))
         if not best[0, peak] > _PROMISING:
             break
         stretch, shear = _slant(int(best[1, peak]))
