@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from mer_tracker_ros.calibration.self_calibration import CameraError
 from mer_tracker_ros.config import MAX_POINTS, Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.messages import Message, PartMotion, Query, Tracks
@@ -80,6 +81,10 @@ class Tracker:
     def part_motion(self, track_id: int) -> PartMotion | None:
         """At the latest tick; None for a track that is not live, and in 2D."""
         return self._pipeline.part_motion(track_id, self._tick_ns) if isinstance(self._pipeline, Pipeline3D) else None
+
+    def calibration_errors(self) -> list[CameraError]:
+        """What self-calibration has found so far; nothing in 2D."""
+        return self._pipeline.calibration.errors() if isinstance(self._pipeline, Pipeline3D) else []
 
     def push(self, message: Message) -> list[Tracks]:
         """Take the next message to arrive; returns the ticks that fell due before it."""

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from mer_tracker_ros.calibration.event_lag import EventLag, view_velocities
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.messages import Depth, EventPacket, Events, Frame, Query
 from mer_tracker_ros.rig import Camera, Rig
@@ -44,9 +45,18 @@ def warm_up(rig: Rig) -> None:
     tracker.finish()
     if rig.dimensions == 3:
         _carve_a_ball(lens)
+    if has_events and has_frames and rig.dimensions == 3:
+        _time_events()
     if has_events:
         packet = np.array([0x8000, 0x6000, 0x0001, 0x2001], np.uint16).tobytes()  # one event
         EventStream(cameras[0]).push(EventPacket("0", 0, "evt3", np.frombuffer(packet, np.uint8), 0))
+
+
+def _time_events() -> None:
+    lag, none = EventLag(1), np.zeros(0, np.int64)
+    samples = view_velocities(0, 0, np.eye(4), 1.0, none, np.zeros((0, 1)), np.zeros((0, 1, 2, 1)), none, none, none)
+    for frame in range(3):
+        lag.add(samples, frame * 40_000_000, {0: np.zeros(3)})
 
 
 def _carve_a_ball(lens: Lens) -> None:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from mer_tracker_ros.cli.bench import bench
 from mer_tracker_ros.cli.calibrate import board, calibrate
+from mer_tracker_ros.cli.check import check
 from mer_tracker_ros.cli.demo import demo
 from mer_tracker_ros.cli.evaluate import evaluate
 from mer_tracker_ros.cli.pictures import export, render, view
@@ -23,6 +24,7 @@ from mer_tracker_ros.io.invalid import describe_invalid
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(track)
+app.command()(check)
 app.command()(calibrate)
 app.command()(board)
 app.command()(bench)

@@ -49,6 +49,9 @@ def track(
         f"Speed    {length_s(recording) / elapsed_s:.2f}x real time "
         f"({length_s(recording):.2f} s in {elapsed_s:.2f} s), after {start_up_s:.1f} s of start-up"
     )
+    for error in run.tracker.calibration_errors():
+        if str(error):
+            print(f"Found    {error.camera}: {error}")
     print(f"Output   {written}")
 
 

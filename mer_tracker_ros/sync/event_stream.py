@@ -22,7 +22,7 @@ class EventStream:
 
     def __init__(self, camera: Camera) -> None:
         self.camera = camera
-        self.lost_packets = 0
+        self.lost_packets = self.overtaken_packets = self.trigger_edges = 0
         self.clock = SensorClock()
         self.triggers = _NO_TRIGGERS  # of the latest packet, int64 [K, 3]: t_ns on the ROS clock, edge, channel
         self._decoder: EventDecoder | None = None
@@ -51,6 +51,7 @@ class EventStream:
             self._after_gap = False
             self._newest_ns = _shift_in_order(t_ns, _wrapped(offset_ns), self._newest_ns)
             if len(self.triggers):
+                self.trigger_edges += len(self.triggers)
                 self.triggers[:, 0] += _wrapped(offset_ns)
         return Events(packet.camera, t_ns, x, y, polarity, packet.arrival_ns)
 
@@ -70,6 +71,7 @@ class EventStream:
         """False for a repeated or overtaken packet. Tools that write bags may leave `seq` constant."""
         step = packet.seq - self._seq
         if step <= 0 and 0 <= self._stamp_ns - packet.stamp_ns < _MAX_REORDERING_NS:
+            self.overtaken_packets += 1
             return False
         if step not in (0, 1):
             self.lost_packets += max(step - 1, 0)

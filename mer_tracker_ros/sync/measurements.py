@@ -44,6 +44,7 @@ class FrameView:
     viewpoint: Viewpoint
     pyramid: tuple[np.ndarray, ...]  # grey; pixel i of a level lies on pixel 2i of the level before
     period_s: float  # since this camera's previous frame
+    dt_s: float = 0.0  # of the exposure, after `t_ns` and the viewpoint
 
     @property
     def exposure_s(self) -> float:
@@ -74,6 +75,7 @@ class Tick:
     t_ns: int
     steps: tuple[EventStep | FrameStep | DepthView, ...]
     viewpoints: tuple[Viewpoint | None, ...]  # per camera; None while it is silent or has no pose
+    ahead: tuple[FrameView, ...] = ()  # frames that have arrived, but whose stamps put them in a later tick
 
 
 def pyramid_of(image: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -21,6 +21,7 @@ from mer_tracker_ros.sync.measurements import (
     FrameStep,
     FrameView,
     Tick,
+    Viewpoint,
     pyramid_of,
 )
 from mer_tracker_ros.sync.slicer import Slicer, slice_start_ns
@@ -121,7 +122,7 @@ class Synchronizer:
                 for i in range(len(self._rig.cameras))
             )
             self._report_silence(t_ns)
-            yield Tick(t_ns, tuple(steps), viewpoints)
+            yield Tick(t_ns, tuple(steps), viewpoints, tuple(self._frames_ahead()))
 
     def _report_silence(self, t_ns: int) -> None:
         for camera, vitals in enumerate(self.vitals):
@@ -140,7 +141,7 @@ class Synchronizer:
             events = replace(events, t_ns=events.t_ns - sensor.late_ns)
         if len(events.t_ns) and events.t_ns.item(-1) > arrival_ns + _SILENT_NS:
             raise InputError(f"camera {sensor.name} times its events over a second after they arrive")
-        self.vitals[camera].note_events(events, arrival_ns, stream.lost_packets)
+        self.vitals[camera].note_events(events, arrival_ns, stream.lost_packets, stream.overtaken_packets)
         if stream.clock.resets:
             self.vitals[camera].warn("reset", "has a clock that jumped; it was mapped to ROS time afresh")
         for wired, exposures in self.exposures.items():
@@ -207,17 +208,29 @@ class Synchronizer:
             if isinstance(pixels, np.ndarray):
                 yield DepthView(camera, t_ns, viewpoint, pixels)
                 continue
-            previous_ns = self._frame_ns.get(camera)
-            if previous_ns is not None and t_ns <= previous_ns:
+            if (view := self._frame_view(camera, t_ns, viewpoint, pixels)) is None:
                 continue
             self._frame_ns[camera] = t_ns
             if together and t_ns - together[0].t_ns > _TOGETHER_NS:
                 yield FrameStep(together[0].t_ns, tuple(together))
                 together = []
-            period_s = _USUAL_FRAME_PERIOD_S if previous_ns is None else (t_ns - previous_ns) / NS_PER_S
-            together.append(FrameView(camera, t_ns, viewpoint, pixels, period_s))
+            together.append(view)
         if together:
             yield FrameStep(together[0].t_ns, tuple(together))
+
+    def _frames_ahead(self) -> Iterator[FrameView]:
+        for t_ns, camera, pixels in self._images:
+            viewpoint = None if isinstance(pixels, np.ndarray) else self._viewpoints.at(camera, t_ns)
+            if viewpoint and (view := self._frame_view(camera, t_ns, viewpoint, tuple(pixels))):
+                yield view
+
+    def _frame_view(
+        self, camera: int, t_ns: int, viewpoint: Viewpoint, pyramid: tuple[np.ndarray, ...]
+    ) -> FrameView | None:
+        """None for a frame that a later one has overtaken."""
+        previous_ns = self._frame_ns.get(camera)
+        period_s = _USUAL_FRAME_PERIOD_S if previous_ns is None else (t_ns - previous_ns) / NS_PER_S
+        return FrameView(camera, t_ns, viewpoint, pyramid, period_s) if period_s > 0 else None
 
 
 def _own_time_ns(message: EventPacket | Events | Frame | Depth) -> int | None:

@@ -54,7 +54,6 @@ class Vitals:
         self.camera = camera
         self.frames, self.packets = StreamVitals(), StreamVitals()
         self.events = 0
-        self.peak_events_per_s = 0.0
         self.faults: dict[str, str] = {}  # by kind
         self._window_ns = self._events_before_window = 0
         self._pixel_counts = np.zeros((camera.height, camera.width) if camera.has_events else (0, 0), np.uint16)
@@ -78,9 +77,9 @@ class Vitals:
         if frames.out_of_order > _MANY + _MANY_DROPPED_SHARE * frames.count:
             self.warn("order", "repeats its stamps or goes back in time; such frames are not used")
 
-    def note_events(self, events: Events, arrival_ns: int, lost_packets: int) -> None:
+    def note_events(self, events: Events, arrival_ns: int, lost_packets: int, overtaken_packets: int) -> None:
         packets = self.packets
-        packets.lost = lost_packets
+        packets.lost, packets.out_of_order = lost_packets, overtaken_packets
         if lost_packets > _MANY + _MANY_LOST_SHARE * packets.count:
             self.warn("lost", f"loses event packets: {lost_packets} of the first {lost_packets + packets.count}")
         if not len(events.t_ns):
@@ -91,7 +90,6 @@ class Vitals:
             self._window_ns, self._events_before_window = t_ns, self.events + len(events.t_ns)
         self.events += len(events.t_ns)
         per_s = (self.events - self._events_before_window) * NS_PER_S / _RATE_WINDOW_NS
-        self.peak_events_per_s = max(self.peak_events_per_s, per_s)
         if per_s > MAX_EVENTS_PER_S:
             raise InputError(f"camera {self.camera.name} sends over {MAX_EVENTS_PER_S:,} events per second, the limit")
         if self._counted_ns < _HOT_WINDOW_NS:

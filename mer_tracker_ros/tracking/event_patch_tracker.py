@@ -1,10 +1,12 @@
 """The event patch tracker: each part's rate of motion, from the newest slice against the one before."""
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 
+from mer_tracker_ros.calibration.event_lag import SAMPLE_SIZE, view_velocities
 from mer_tracker_ros.geometry.matrices import block
 from mer_tracker_ros.geometry.rigid import row_of
 from mer_tracker_ros.jit import kernel
@@ -68,7 +70,16 @@ class _Tally(NamedTuple):
 
 
 class EventPatchTracker:
-    def measure(self, step: EventStep, outlook: Outlook) -> Evidence:
+    def __init__(self) -> None:
+        self._velocities: deque[np.ndarray] = deque(maxlen=SLICES_PER_S)
+
+    def take_velocities(self) -> np.ndarray:
+        """For self-calibration: what each view measured on its own since the last call, where that was asked for."""
+        samples = np.concatenate([np.zeros((0, SAMPLE_SIZE)), *self._velocities])
+        self._velocities.clear()
+        return samples
+
+    def measure(self, step: EventStep, outlook: Outlook, with_velocities: bool = False) -> Evidence:
         scene, prior, resting, rest_pose, first_part = outlook
         parts = len(resting)
         evidence = no_evidence(step.t_ns, True, parts, PART_DOF)
@@ -78,9 +89,14 @@ class EventPatchTracker:
         for settings in (_NEAR, _WIDE):
             tally = _Tally(unsettled, inliers, *np.zeros((5, parts), np.int64))
             for view in step.views:
+                first = tally.matched.copy()
                 _match_view(
                     scene, prior.mean, resting, view.viewpoint, view.sums, view.intact_slices, settings, rows, tally
                 )
+                if with_velocities:
+                    seen_from = view.viewpoint.camera_from_world, view.viewpoint.lens[0]
+                    matches = scene.part_ids, prior.mean, rows, first, tally.matched, tally.widest
+                    self._velocities.append(view_velocities(step.t_ns, view.camera, *seen_from, *matches))
             # One camera alone may only be seeing something pass in front of a resting part.
             unsettled &= ~resting | scene.is_solid | (tally.busy_views >= min(len(step.views), 2))
             if not _fit_rates(rows, tally, prior, resting, settings, evidence):

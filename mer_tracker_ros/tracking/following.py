@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView
+from mer_tracker_ros.calibration.self_calibration import SelfCalibration
+from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView, Tick
 from mer_tracker_ros.tracking.event_patch_tracker import EventPatchTracker
 from mer_tracker_ros.tracking.fusion_3d import PART_DYNAMICS, Fusion3D
 from mer_tracker_ros.tracking.image_relocalizer import Findings, ImageRelocalizer
@@ -13,6 +14,7 @@ from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.motion import NOTHING, Motion
 from mer_tracker_ros.tracking.regrouping import regroup
 from mer_tracker_ros.tracking.rest import take_rest_looks
+from mer_tracker_ros.tracking.still_world import new_looks
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
 
@@ -28,15 +30,23 @@ class Stages:
 class Follower:
     """Given a `first_part`, a method leaves the parts before that one alone."""
 
-    def __init__(self, stages: Stages, cameras: int, stopwatch: Stopwatch) -> None:
+    def __init__(self, stages: Stages, cameras: int, stopwatch: Stopwatch, calibration: SelfCalibration) -> None:
         self._events, self._relocalizer, self.kalman = stages.events, stages.relocalizer, stages.kalman
         self.fusion, self._stopwatch = Fusion3D(cameras), stopwatch
-        self.table = self.fusion.table
+        self.table, self._calibration = self.fusion.table, calibration
+
+    def calibrated(self, tick: Tick) -> Tick:
+        for camera, error in self._calibration.adopt_changes().items():
+            self._relocalizer.recalibrate(camera, error)
+            self.table.looks[camera] = new_looks(len(self.table.points.id))
+        tick = self._calibration.corrected(tick)
+        self._stopwatch.lap("self-calibration")
+        return tick
 
     def on_events(self, step: EventStep, first_part: int = 0) -> None:
         outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part)
         self._stopwatch.lap("Kalman fusion")
-        evidence = self._events.measure(step, outlook)
+        evidence = self._events.measure(step, outlook, self._calibration.wants_velocities)
         self._stopwatch.lap("event patch tracker")
         self.kalman.update(evidence)
         self._stopwatch.lap("Kalman fusion")
@@ -47,11 +57,16 @@ class Follower:
         """`still` are the parts that these frames show at rest."""
         self._stopwatch.lap("3D fusion")
         outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part)._replace(resting=still)
-        findings = self._relocalizer.measure(step, outlook)
+        findings = self._relocalizer.measure(step, outlook, self._calibration.wants_residuals())
         self._stopwatch.lap("image relocalizer")
         self.kalman.update(findings.evidence)
         motion = self.kalman.estimate(step.t_ns)
         self._stopwatch.lap("Kalman fusion")
+        self._calibration.learn_from_frames(findings.residuals)
+        if self._calibration.wants_velocities:
+            velocities, part_ids = self._events.take_velocities(), self.table.scene.part_ids
+            self._calibration.learn_from_events(velocities, step.t_ns, part_ids, motion.mean, findings.agreement)
+        self._stopwatch.lap("self-calibration")
         adrift = self.table.adrift_parts()
         self._relocalizer.remember(step, self.table.scene, motion, findings.evidence.kind, adrift, first_part)
         self._stopwatch.lap("image relocalizer")

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mer_tracker_ros.calibration.residuals import Residuals, residuals_of
+from mer_tracker_ros.calibration.self_calibration import corrected_keyframe
 from mer_tracker_ros.geometry.lens import project_point
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, DepthView, FrameStep, FrameView
@@ -42,6 +44,7 @@ class Findings(NamedTuple):
     anchored: np.ndarray  # [P], an old picture confirms the pose
     corrections: dict[int, SurfaceCorrection]  # by part
     cut_gains: dict[int, tuple[np.ndarray, int]]  # and the matches behind them
+    residuals: list[Residuals]  # for self-calibration, if asked for
 
 
 class ImageRelocalizer:
@@ -49,7 +52,7 @@ class ImageRelocalizer:
         self._albums: dict[int, Album] = {}
         self._scratch = new_scratch()
 
-    def measure(self, step: FrameStep, outlook: Outlook) -> Findings:
+    def measure(self, step: FrameStep, outlook: Outlook, with_residuals: bool = False) -> Findings:
         scene, prior, resting, rest_pose, first_part = outlook
         findings = _no_findings(step.t_ns, len(resting))
         findings.evidence.kind[resting], findings.evidence.around[resting] = AT_REST, rest_pose[resting]
@@ -65,6 +68,9 @@ class ImageRelocalizer:
             findings.agreement[part] = found.share if found else 0
             if found is None or found.share < _MIN_SHARE:
                 continue
+            if with_residuals:
+                cov = prior.cov[part, :PART_DOF, :PART_DOF]
+                findings.residuals.append(residuals_of(scene, part, pairings, found, mean, cov))
             findings.anchored[part] = found.is_anchored
             _record(findings.evidence, part, found.around, found.fit)
             # A part that was thought to rest has covered this distance within about one frame.
@@ -115,7 +121,17 @@ class ImageRelocalizer:
                 mean = motion.mean[part].copy()
                 seen, direction = sight(scene, placement, part, view.viewpoint, mean)
                 keyframe = Keyframe(
-                    view.t_ns, view.pyramid, 0, 0, view.viewpoint, mean, view.exposure_s, seen, direction
+                    view.t_ns,
+                    view.pyramid,
+                    0,
+                    0,
+                    view.viewpoint,
+                    mean,
+                    view.exposure_s,
+                    seen,
+                    direction,
+                    view.camera,
+                    view.dt_s,
                 )
                 if (
                     (how != NOTHING or not latest)
@@ -127,6 +143,11 @@ class ImageRelocalizer:
                     keyframe = keyframe.cropped(centre_uv, _radius_px(scene, placement, part, view))
                     album.store(keyframe)
                 album.latest[view.camera] = keyframe
+
+    def recalibrate(self, camera: int, error: np.ndarray) -> None:
+        """Corrects the stored pictures of a camera that was found to have this further error."""
+        for album in self._albums.values():
+            album.change(camera, lambda keyframe: corrected_keyframe(keyframe, error))
 
     def hand_down(self, scene: Scene, parents: np.ndarray, centres: np.ndarray) -> None:
         """The scene's last parts were made from these, with their centres at these places in them."""
@@ -163,7 +184,7 @@ class ImageRelocalizer:
 
 def _no_findings(t_ns: int, parts: int) -> Findings:
     return Findings(
-        no_evidence(t_ns, False, parts, PART_DOF), np.full(parts, np.nan), np.zeros(parts, np.bool_), {}, {}
+        no_evidence(t_ns, False, parts, PART_DOF), np.full(parts, np.nan), np.zeros(parts, np.bool_), {}, {}, []
     )
 
 

@@ -1,6 +1,7 @@
 """Stored pictures of one part."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,10 +31,14 @@ class Keyframe:
     exposure_s: float
     seen: np.ndarray  # per surfel
     direction: np.ndarray  # to the camera, in the part's axes
+    camera: int
+    dt_s: float  # of the exposure, after `t_ns`
 
     def shot(self, level: int) -> Shot:
         image, scale = self.pyramid[level], 0.5**level
-        return Shot(image, float(self.left), float(self.top), scale, self.viewpoint, self.mean, 0.0, self.exposure_s)
+        return Shot(
+            image, float(self.left), float(self.top), scale, self.viewpoint, self.mean, self.dt_s, self.exposure_s
+        )
 
     def cropped(self, centre_uv: tuple[float, float], radius_px: float) -> "Keyframe":
         """Of a whole frame, only what is around the part."""
@@ -80,6 +85,12 @@ class Album:
     def store(self, keyframe: Keyframe) -> None:
         self._keyframes.append(keyframe)
         self._directions = np.vstack([self._directions, keyframe.direction])
+
+    def change(self, camera: int, changed: Callable[[Keyframe], Keyframe]) -> None:
+        """Replaces each picture from this camera."""
+        new = {id(one): changed(one) for one in [*self._keyframes, *self.latest.values()] if one.camera == camera}
+        self._keyframes = [new.get(id(one), one) for one in self._keyframes]
+        self.latest = {source: new.get(id(one), one) for source, one in self.latest.items()}
 
     def handed_down(self, alone: Scene, centre: np.ndarray) -> "Album":
         """For a part made from this one, with its centre there. `alone` holds just that part."""

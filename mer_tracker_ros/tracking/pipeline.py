@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from mer_tracker_ros.calibration.self_calibration import SelfCalibration
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
@@ -32,7 +33,8 @@ class Pipeline3D:
         """With `free_ids` it chooses points itself."""
         self._stopwatch, self._latency_ns = stopwatch, round(config.latency_ms * 1e6)
         self._has_events = any(camera.has_events for camera in rig.cameras)
-        self._follower = Follower(stages, len(rig.cameras), stopwatch)
+        self.calibration = SelfCalibration(rig, config.self_calibration == "on")
+        self._follower = Follower(stages, len(rig.cameras), stopwatch, self.calibration)
         self._kalman, self._fusion, self._table = stages.kalman, self._follower.fusion, self._follower.table
         self._images, self._queries = RecentImages(), QueryQueue(rig)
         self._scout = Scout(may_use_stereo=free_ids is not None)
@@ -42,6 +44,7 @@ class Pipeline3D:
 
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
+        tick = self._follower.calibrated(tick)
         self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
         self._images.add(tick.steps)
         for step in tick.steps:

@@ -54,6 +54,7 @@ class Sighting:
     tried: np.ndarray  # the surfel of each patch that was looked for
     share: float  # of the patches tried, how many agree
     is_anchored: bool  # an old picture agrees, not only the latest
+    spans: list[tuple[int, int, int]]  # per pairing: its first match, the end of its matches, and the patches tried
 
 
 @dataclass(slots=True)
@@ -101,7 +102,7 @@ class PoseSearch:
             settings = MatchSettings(
                 effort.search_px, _MIN_SCORE, _MIN_CONTRAST, floor_px, effort.measures_tilt, self.is_sure
             )
-            shot = Shot(view.pyramid[level], 0.0, 0.0, 0.5**level, view.viewpoint, around, 0.0, view.exposure_s)
+            shot = Shot(view.pyramid[level], 0.0, 0.0, 0.5**level, view.viewpoint, around, view.dt_s, view.exposure_s)
             key = pairing.keyframe.shot(level)
             count = match_surfels(
                 self.scene, self.part, surfels, key, shot, settings, 1.0, self.scratch, matches, count
@@ -122,6 +123,6 @@ class PoseSearch:
             for pairing, surfels, first, end in zip(self.pairings, tried, ends, ends[1:], strict=False)
         )
         # A handful of patches can all agree by chance.
-        return Sighting(
-            around, mean, matches, fit, np.concatenate(tried), fit.inliers / (sum(map(len, tried)) + 4), is_anchored
-        )
+        share = fit.inliers / (sum(map(len, tried)) + 4)
+        spans = list(zip(ends, ends[1:], map(len, tried), strict=False))
+        return Sighting(around, mean, matches, fit, np.concatenate(tried), share, is_anchored, spans)

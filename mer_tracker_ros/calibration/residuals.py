@@ -1,0 +1,111 @@
+"""What the relocalizer's matches say about each camera's own errors.
+
+A camera's error is a small turn about its own axes and a time by which its stamps are late. It enters a match twice:
+through the frame, and through the stored picture that the patch came from.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mer_tracker_ros.geometry.rigid import (
+    Affine,
+    Vector,
+    along,
+    cross,
+    dot,
+    inverted,
+    map_direction,
+    map_point,
+    map_transposed,
+    row_of,
+    scaled,
+)
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.sync.measurements import Viewpoint
+from mer_tracker_ros.tracking.motion import PART_DOF, pose_offset, world_from_part
+from mer_tracker_ros.tracking.pose_search import Pairing, Sighting
+from mer_tracker_ros.tracking.scene import Scene, camera_from_part
+from mer_tracker_ros.tracking.solver import INLIER_CHI2
+
+ERROR_SIZE, LATE = 4, 3  # radians about x, y and z, then seconds
+# A row is the gradient by the part's pose, by the frame's camera and by the picture's camera, and then the residual.
+FRAME, PICTURE, RESIDUAL = PART_DOF, PART_DOF + ERROR_SIZE, PART_DOF + 2 * ERROR_SIZE
+_STEP_S = 1e-3
+_MATCHES_PER_VIEW = 24
+
+
+class Residuals(NamedTuple):
+    """Of one part in one set of frames."""
+
+    rows: np.ndarray  # [n, 2, RESIDUAL + 1], scaled to unit noise
+    cameras: np.ndarray  # [n, 2]: of the frame, and of the picture
+    change: np.ndarray  # [12], the pose that the relocalizer found, from where the matches were made
+    prior_offset: np.ndarray  # [12], the predicted pose, likewise
+    prior_cov: np.ndarray
+    votes: np.ndarray  # [views, 3]: a camera, its patches that were tried, and those that agree
+
+
+def residuals_of(
+    scene: Scene, part: int, pairings: list[Pairing], found: Sighting, prior_mean: np.ndarray, prior_cov: np.ndarray
+) -> Residuals:
+    """Only old pictures count: the frame before shares nearly all of this frame's error."""
+    matches, count = found.matches, 0
+    rows = np.empty((_MATCHES_PER_VIEW * len(pairings), 2, RESIDUAL + 1))
+    cameras, votes = np.empty((len(rows), 2), np.int64), []
+    for pairing, (first, end, tried) in zip(pairings, found.spans, strict=True):
+        view, key = pairing.view, pairing.keyframe
+        if pairing.is_anchor:
+            votes.append((view.camera, tried, np.count_nonzero(found.fit.chi2[first:end] < INLIER_CHI2)))
+            used = slice(first, min(end, first + _MATCHES_PER_VIEW))
+            surfels = scene.first_surfel[part] + matches.surfel[used]
+            own = slice(count, count := count + len(surfels))
+            cameras[own] = view.camera, key.camera
+            states = view.viewpoint, found.around, view.dt_s, key.viewpoint, key.mean, key.dt_s
+            _fill(matches.rows[used], scene.xyz[surfels], scene.normal[surfels], *states, rows[own])
+    offset = pose_offset(prior_mean, found.around)
+    return Residuals(
+        rows[:count], cameras[:count], found.fit.change, offset, prior_cov, np.array(votes, np.int64).reshape(-1, 3)
+    )
+
+
+@kernel
+def _by_error(pose: Affine, later: Affine, point: Vector, gradient_part: Vector, out: np.ndarray, at: int) -> None:
+    """From the gradient by a shift of the point in the part's axes."""
+    seen, gradient = map_point(pose, point), map_direction(pose, gradient_part)
+    out[at], out[at + 1], out[at + 2] = cross(seen, gradient)
+    out[at + LATE] = dot(along(seen, map_point(later, point), -1.0), gradient) / _STEP_S
+
+
+@kernel
+def _fill(
+    matched: np.ndarray,
+    xyz: np.ndarray,
+    normals: np.ndarray,
+    viewpoint: Viewpoint,
+    mean: np.ndarray,
+    dt_s: float,
+    key_viewpoint: Viewpoint,
+    key_mean: np.ndarray,
+    key_dt_s: float,
+    rows: np.ndarray,
+) -> None:
+    pose, later = camera_from_part(viewpoint, mean, dt_s), camera_from_part(viewpoint, mean, dt_s + _STEP_S)
+    key_pose, key_later = (
+        camera_from_part(key_viewpoint, key_mean, key_dt_s),
+        camera_from_part(key_viewpoint, key_mean, key_dt_s + _STEP_S),
+    )
+    key_eye, in_world = inverted(key_pose)[3], world_from_part(mean, dt_s)
+    for n in range(len(rows)):
+        point, normal = row_of(xyz, n), row_of(normals, n)
+        ray = along(point, key_eye, -1.0)
+        for axis in range(2):
+            row = rows[n, axis]
+            for i in range(PART_DOF):
+                row[i] = matched[n, axis, i]
+            row[RESIDUAL] = matched[n, axis, PART_DOF]
+            gradient = map_transposed(in_world, (row[0], row[1], row[2]))
+            _by_error(pose, later, point, gradient, row, FRAME)
+            # An error in the picture makes its patch show another point, further along the surface.
+            slid = along(scaled(gradient, -1.0), normal, dot(gradient, ray) / dot(normal, ray))
+            _by_error(key_pose, key_later, point, slid, row, PICTURE)
