@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 MAX_POINTS = 16_384
 
@@ -23,3 +23,21 @@ class Config(BaseModel):
     preset: Literal["realtime"] = Field(
         default="realtime", description="realtime is causal and never revises a sample."
     )
+    matcher: Literal["classic", "blinktrack"] = Field(
+        default="classic", description="classic correlates patches; blinktrack is learned."
+    )
+    weights: str = Field(default="", description="A folder from mer-tracker train, in place of the shipped networks.")
+    follow: Literal["both", "events", "frames"] = Field(
+        default="both", description="In 2D, what follows a point after the frame that gives its first look."
+    )
+
+    @property
+    def learned_weights(self) -> str | None:
+        """None unless a learned matcher is chosen."""
+        return self.weights if self.matcher == "blinktrack" else None
+
+    @model_validator(mode="after")
+    def _weights_are_used(self) -> "Config":
+        if self.weights and self.learned_weights is None:
+            raise ValueError("weights are for a learned matcher; also set matcher to blinktrack")
+        return self

@@ -46,6 +46,8 @@ class Tracker:
         self._first_id = self._next_id = first_id  # of those that the tracker hands out
         self._live_points = 0
         self._tick_ns = 0
+        if rig.dimensions == 3 and self.config.follow != "both":
+            raise InputError("follow is for 2D tracking; in 3D, choose the cameras instead")
         shared = rig, self.config, self._stage_watch, self._free_ids() if queries is None else None
         self._pipeline = Pipeline2D(*shared) if rig.dimensions == 2 else Pipeline3D(*shared, stages or Stages())
         self.add_queries(queries or ())
@@ -114,7 +116,7 @@ class Tracker:
         """Load the kernels now, or compile them the first time, so that the first ticks are not late."""
         from mer_tracker_ros.warm_up import warm_up
 
-        warm_up(self.rig)
+        warm_up(self.rig, self.config)
 
     def _ticks(self, messages: Iterable[Message]) -> Iterator[Tick]:
         self._input_watch.start()

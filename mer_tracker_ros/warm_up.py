@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from mer_tracker_ros.calibration.event_lag import EventLag, view_velocities
+from mer_tracker_ros.config import Config
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.messages import Depth, EventPacket, Events, Frame, Query
 from mer_tracker_ros.rig import Camera, Rig
@@ -16,7 +17,7 @@ from mer_tracker_ros.tracking.silhouettes import Silhouette
 _SIDE_PX, _FOCAL_PX, _DISPARITY_PX = 128, 400, 16
 
 
-def warm_up(rig: Rig) -> None:
+def warm_up(rig: Rig, config: Config) -> None:
     """Cameras with the streams of this rig watch a board, one metre away, that starts to slide."""
     has_events, has_depth = any(one.has_events for one in rig.cameras), any(one.has_depth for one in rig.cameras)
     has_frames = any(one.has_frames for one in rig.cameras)
@@ -26,7 +27,7 @@ def warm_up(rig: Rig) -> None:
         pose[0, 3] = index * _DISPARITY_PX / _FOCAL_PX
         cameras.append(Camera(str(index), _SIDE_PX, _SIDE_PX, lens, pose, "", has_frames, has_events, has_depth))
     query = Query(0, 0, (0.0, 0.0, 1.0)) if rig.dimensions == 3 else Query(0, 0, (lens.cx, lens.cy), "0")
-    tracker = Tracker(Rig(tuple(cameras)), queries=[query])
+    tracker = Tracker(Rig(tuple(cameras)), Config(**config.model_dump(include={"matcher", "weights"})), [query])
     wall = cv2.blur(np.random.default_rng(0).integers(0, 256, (_SIDE_PX, _SIDE_PX), np.uint8), (3, 3))
     wall[: _SIDE_PX // 4] = wall[-_SIDE_PX // 4 :] = wall[:, : _SIDE_PX // 3] = wall[:, -_SIDE_PX // 4 :] = 128
     for step in range(26):

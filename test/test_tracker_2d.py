@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from mer_tracker_ros import Camera, Events, Frame, Query, Rig, TrackArrays, Tracker
+from mer_tracker_ros import Camera, Config, Events, Frame, Query, Rig, TrackArrays, Tracker
+from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.track_arrays import TrackHeader
 
 NOISE = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(300, 400)), (0, 0), 2)
@@ -24,7 +25,7 @@ def picture(t_s, cover):
     return image
 
 
-def run(has_frames, has_events, queries, cover=False):
+def run(has_frames, has_events, queries, cover=False, **settings):
     rig, messages = Rig((Camera("eye", 200, 140, has_frames=has_frames, has_events=has_events),)), []
     level = np.log(picture(0, cover))
     for ms in range(400):
@@ -36,7 +37,7 @@ def run(has_frames, has_events, queries, cover=False):
             messages.append(Events("eye", np.full(len(x), t_ns), x, y, steps[y, x] > 0, t_ns))
         if has_frames and ms % 33 == 0:
             messages.append(Frame("eye", t_ns, image.astype(np.uint8)))
-    return TrackArrays.from_ticks(Tracker(rig, queries=queries).run(messages), TrackHeader.of(rig))
+    return TrackArrays.from_ticks(Tracker(rig, Config(**settings), queries).run(messages), TrackHeader.of(rig))
 
 
 def errors_px(tracks):
@@ -49,8 +50,12 @@ def errors_px(tracks):
 QUERIES = [Query(n, 0, tuple(uv), "eye") for n, uv in enumerate(START)]
 
 
-def test_events_carry_points_between_frames():
-    fused, frames_alone = (errors_px(run(True, has_events, QUERIES)) for has_events in (True, False))
+MATCHERS = pytest.mark.parametrize("matcher", ["classic", "blinktrack"])
+
+
+@MATCHERS
+def test_events_carry_points_between_frames(matcher):
+    fused, frames_alone = (errors_px(run(True, has_events, QUERIES, matcher=matcher)) for has_events in (True, False))
     assert np.median(fused) < 0.8
     assert np.percentile(fused, 95) < 0.8 * np.percentile(frames_alone, 95)
     assert np.median(frames_alone[-5]) < 3
@@ -63,8 +68,42 @@ def test_chooses_corners_itself(has_frames, within_px):
     assert np.median(errors_px(tracks)[tracks.visible]) < within_px
 
 
-def test_a_covered_point_is_not_claimed_visible():
-    tracks = run(True, True, QUERIES, cover=True)
+def test_the_event_module_holds_on_to_the_first_frame():
+    tracks = run(True, True, QUERIES, matcher="blinktrack", follow="events")
+    assert tracks.visible[-1].mean() > 0.7
+    assert np.median(errors_px(tracks)[-10:]) < 1
+
+
+@MATCHERS
+def test_a_query_between_frames_is_carried_to_the_next(matcher):
+    late = [Query(n, 146_666_667, tuple(uv), "eye") for n, uv in enumerate(START)]
+    assert np.median(errors_px(run(True, True, late, matcher=matcher))[-10:]) < 2
+
+
+def test_the_learned_matcher_chooses_points_and_repeats_itself():
+    first, second = (run(True, True, None, matcher="blinktrack", max_points=40) for _ in range(2))
+    np.testing.assert_array_equal(first.uv, second.uv)
+    assert first.visible[-5].sum() > 20
+    assert np.median(errors_px(first)[first.visible]) < 0.8
+
+
+@pytest.mark.parametrize(
+    ("streams", "settings", "cause"),
+    [
+        ((False, True), {"matcher": "blinktrack"}, "has no frames"),
+        ((False, True), {"follow": "frames"}, "has no frames"),
+        ((True, False), {"follow": "events"}, "has no events"),
+        ((True, True), {"matcher": "blinktrack", "weights": "nowhere"}, "there is no nowhere"),
+    ],
+)
+def test_settings_that_the_camera_cannot_serve_are_refused(streams, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        Tracker(Rig((Camera("eye", 9, 9, has_frames=streams[0], has_events=streams[1]),)), Config(**settings))
+
+
+@MATCHERS
+def test_a_covered_point_is_not_claimed_visible(matcher):
+    tracks = run(True, True, QUERIES, cover=True, matcher=matcher)
     covered = START[:, 0] + shift_px(np.float64(0.25))[0] < 115
     tick = np.searchsorted(tracks.t_ns, 250_000_000)
     assert covered.sum() >= 3

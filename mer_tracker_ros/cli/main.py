@@ -17,6 +17,7 @@ from mer_tracker_ros.cli.evaluate import evaluate
 from mer_tracker_ros.cli.pictures import export, render, view
 from mer_tracker_ros.cli.simulate import simulate
 from mer_tracker_ros.cli.track import track
+from mer_tracker_ros.cli.train import train
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.interrupts import safe_interrupts
 from mer_tracker_ros.io.invalid import describe_invalid
@@ -29,6 +30,7 @@ app.command()(calibrate)
 app.command()(board)
 app.command()(bench)
 app.command()(simulate)
+app.command()(train)
 app.command("eval")(evaluate)
 app.command()(render)
 app.command()(view)

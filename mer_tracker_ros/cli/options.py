@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 import typer
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.invalid import describe_invalid
 
@@ -55,7 +54,7 @@ class RecordingOptions:
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer a parameter of type `RecordingOptions` or `Config` as one option for each of its fields."""
+    """Shows Typer a parameter that is `RecordingOptions`, or a model such as `Config`, as one option per field."""
     parameters: list[inspect.Parameter] = []
     groups: dict[str, tuple[Callable[..., Any], list[str]]] = {}
     for parameter in inspect.signature(command).parameters.values():
@@ -63,9 +62,9 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
         if parameter.annotation is RecordingOptions:
             fields = list(inspect.signature(RecordingOptions).parameters.values())
             groups[parameter.name] = RecordingOptions, [field.name for field in fields]
-        elif parameter.annotation is Config:
-            fields = [_setting_option(name, field) for name, field in Config.model_fields.items()]
-            groups[parameter.name] = _config, list(Config.model_fields)
+        elif inspect.isclass(model := parameter.annotation) and issubclass(model, BaseModel):
+            fields = [_setting_option(name, field) for name, field in model.model_fields.items()]
+            groups[parameter.name] = functools.partial(_validated, model), list(model.model_fields)
         parameters += [field.replace(kind=inspect.Parameter.KEYWORD_ONLY) for field in fields]
 
     @functools.wraps(command)
@@ -86,9 +85,9 @@ def _setting_option(name: str, field: FieldInfo) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
 
 
-def _config(**settings: Any) -> Config:
+def _validated(model: type[BaseModel], /, **settings: Any) -> BaseModel:
     try:
-        return Config(**settings)
+        return model(**settings)
     except ValidationError as error:
         key, _, problem = describe_invalid(error).partition(": ")
         raise InputError(f"--{key.replace('_', '-')}: {problem}" if problem else key) from None

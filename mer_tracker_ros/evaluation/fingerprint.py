@@ -19,8 +19,9 @@ def content_fingerprint(path: Path) -> str:
 
 @cache
 def code_fingerprint() -> str:
-    """From the sources, as the version number does not change with every edit."""
-    return f"{_digest(_PACKAGE, _PACKAGE.rglob('*.py'))} {np.__version__} {numba.__version__} {cv2.__version__}"
+    """From the sources and weights, as the version number does not change with every edit."""
+    files = [*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.onnx")]
+    return f"{_digest(_PACKAGE, files)} {np.__version__} {numba.__version__} {cv2.__version__}"
 
 
 def _digest(root: Path, files: Iterable[Path]) -> str:

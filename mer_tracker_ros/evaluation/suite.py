@@ -60,10 +60,11 @@ def evaluate(
     _check(scenes, runs, files, protocol)
     fingerprint = cache(_fingerprint)
     jobs, places = {}, {}
+    weights = sorted(Path(protocol.config.weights).expanduser().glob("*.onnx")) if protocol.config.weights else []
     for name, scene in scenes.items():
         for run in dict.fromkeys([*files, *runs]):
             file = _track_file(files[run], name, len(scenes)) if run in files else None
-            inputs = (scene.recording, scene.queries, scene.truth, protocol.rig_file, file)
+            inputs = (scene.recording, scene.queries, scene.truth, protocol.rig_file, file, *weights)
             settings = {
                 "scene": scene.model_dump(mode="json"),
                 "protocol": protocol.model_dump(mode="json"),

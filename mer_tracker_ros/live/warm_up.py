@@ -7,20 +7,29 @@ from types import SimpleNamespace
 import numpy as np
 
 from mer_tracker_ros.codecs.decoder import ENCODINGS, EventDecoder
+from mer_tracker_ros.config import Config
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.ros_images import decode_depth
 from mer_tracker_ros.messages import Transform
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.transforms import TransformTree
 from mer_tracker_ros.tracker import Tracker
+from mer_tracker_ros.warm_up import warm_up
 
 _ONE_RVL_PIXEL = struct.pack("<iffIII", 0, 0, 0, 1, 1, 1 << 28)
+_DAVIS = Camera("a", 64, 64, Lens(64, 64, 32, 32), np.eye(4), has_frames=True, has_events=True)
+_WITH_DEPTH = replace(_DAVIS, name="b", has_depth=True)
+
+
+def warm_up_matcher(config: Config) -> None:
+    """The learned one is loaded only where it is chosen."""
+    if config.learned_weights is not None:
+        for cameras in ((_DAVIS,), (_DAVIS, _WITH_DEPTH)):
+            warm_up(Rig(cameras), config)
 
 
 def warm_up_any_rig() -> None:
-    camera = Camera("a", 64, 64, Lens(64, 64, 32, 32), np.eye(4), has_frames=True, has_events=True)
-    with_depth = replace(camera, name="b", has_depth=True)
-    for cameras in ((camera,), (replace(camera, has_frames=False),), (camera, with_depth)):
+    for cameras in ((_DAVIS,), (replace(_DAVIS, has_frames=False),), (_DAVIS, _WITH_DEPTH)):
         Tracker(Rig(cameras), queries=[]).warm_up()
     for encoding in ENCODINGS:
         EventDecoder(encoding, 1, 1).decode(b"")

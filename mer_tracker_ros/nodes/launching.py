@@ -17,6 +17,7 @@ _COMMON = {
     "cameras": ("", "Names, separated by commas; by default all"),
     "frame": ("", "The tracks' frame; by default odom, or the root of the TF tree"),
     "queries": ("", "A table of points; by default the tracker chooses them"),
+    "matcher": ("", "classic or blinktrack; by default classic"),
     "params_file": ("", "A ROS parameter file for the tracker's nodes"),
     "namespace": ("mer_tracker", "Of the tracker's topics and services"),
 }
@@ -70,7 +71,7 @@ def existing_file(path: str | Path) -> str:
 
 def tracker_nodes(given: dict[str, str], defaults: dict[str, Any] | None = None) -> list[Node]:
     executables = _SEPARATE if is_on(given, "separate") else ("tracker",)
-    nodes = [node(given, name, defaults=defaults, on_exit=Shutdown()) for name in executables]
+    nodes = [node(given, name, "matcher", defaults=defaults, on_exit=Shutdown()) for name in executables]
     nodes.append(node(given, "display"))
     if is_on(given, "rviz"):
         layout = str(get_package_share_path(PACKAGE) / "rviz" / "tracks.rviz")

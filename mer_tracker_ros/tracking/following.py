@@ -30,7 +30,10 @@ class Stages:
 class Follower:
     """Given a `first_part`, a method leaves the parts before that one alone."""
 
-    def __init__(self, stages: Stages, cameras: int, stopwatch: Stopwatch, calibration: SelfCalibration) -> None:
+    def __init__(
+        self, stages: Stages, cameras: int, stopwatch: Stopwatch, calibration: SelfCalibration, weights: str | None
+    ) -> None:
+        self._weights = weights  # of the learned matcher, if that is chosen
         self._events, self._relocalizer, self.kalman = stages.events, stages.relocalizer, stages.kalman
         self.fusion, self._stopwatch = Fusion3D(cameras), stopwatch
         self.table, self._calibration = self.fusion.table, calibration
@@ -57,7 +60,7 @@ class Follower:
         """`still` are the parts that these frames show at rest."""
         self._stopwatch.lap("3D fusion")
         outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part)._replace(resting=still)
-        findings = self._relocalizer.measure(step, outlook, self._calibration.wants_residuals())
+        findings = self._relocalizer.measure(step, outlook, self._calibration.wants_residuals(), self._weights)
         self._stopwatch.lap("image relocalizer")
         self.kalman.update(findings.evidence)
         motion = self.kalman.estimate(step.t_ns)

@@ -10,6 +10,7 @@ from mer_tracker_ros.calibration.self_calibration import corrected_keyframe
 from mer_tracker_ros.geometry.lens import project_point
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, DepthView, FrameStep, FrameView
+from mer_tracker_ros.tracking.blinktrack.surfels import surfel_matcher
 from mer_tracker_ros.tracking.depth_fit import depth_rows
 from mer_tracker_ros.tracking.hinges import cut_gains, slab_of
 from mer_tracker_ros.tracking.keyframes import OCCLUDER_MARGIN, Album, Keyframe, sight
@@ -52,7 +53,10 @@ class ImageRelocalizer:
         self._albums: dict[int, Album] = {}
         self._scratch = new_scratch()
 
-    def measure(self, step: FrameStep, outlook: Outlook, with_residuals: bool = False) -> Findings:
+    def measure(
+        self, step: FrameStep, outlook: Outlook, with_residuals: bool = False, weights: str | None = None
+    ) -> Findings:
+        """With `weights`, even empty for the shipped ones, the learned matcher makes the final matches."""
         scene, prior, resting, rest_pose, first_part = outlook
         findings = _no_findings(step.t_ns, len(resting))
         findings.evidence.kind[resting], findings.evidence.around[resting] = AT_REST, rest_pose[resting]
@@ -63,7 +67,9 @@ class ImageRelocalizer:
             if not (pairings := self._pair(step, scene, placements, part, mean)):
                 continue
             pixel_m = math.hypot(*placements[0][part, 4]) / step.views[0].viewpoint.lens[0]
-            search = PoseSearch(scene, part, pairings, mean, self._scratch)
+            search = PoseSearch(
+                scene, part, pairings, mean, self._scratch, None if weights is None else surfel_matcher(weights)
+            )
             found = search.find(prior.cov[part, :PART_DOF, :PART_DOF], pixel_m * 2 ** pairings[0].level)
             findings.agreement[part] = found.share if found else 0
             if found is None or found.share < _MIN_SHARE:

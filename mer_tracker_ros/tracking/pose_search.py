@@ -1,11 +1,13 @@
 """Finding one part in one set of frames."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mer_tracker_ros.sync.measurements import FrameView
+from mer_tracker_ros.tracking.blinktrack.surfels import SurfelMatcher
 from mer_tracker_ros.tracking.keyframes import Keyframe
 from mer_tracker_ros.tracking.matcher import Scratch
 from mer_tracker_ros.tracking.motion import PART_DOF, RIGID_DOF, nudge, pose_offset
@@ -64,6 +66,7 @@ class PoseSearch:
     pairings: list[Pairing]
     prior_mean: np.ndarray
     scratch: Scratch
+    learned: SurfelMatcher | None = None
     is_sure: bool = True  # of the prediction
 
     def find(self, prior_cov: np.ndarray, pixel_m: float) -> Sighting | None:
@@ -104,9 +107,14 @@ class PoseSearch:
             )
             shot = Shot(view.pyramid[level], 0.0, 0.0, 0.5**level, view.viewpoint, around, view.dt_s, view.exposure_s)
             key = pairing.keyframe.shot(level)
-            count = match_surfels(
-                self.scene, self.part, surfels, key, shot, settings, 1.0, self.scratch, matches, count
-            )
+            match = partial(match_surfels, self.scene, self.part, surfels, key, shot)
+            if self.learned and effort is _FINAL:
+                exchange, settings = np.zeros((len(surfels), 14)), settings._replace(measures_tilt=False)
+                match(settings, 1.0, self.scratch, matches, count, exchange)
+                self.learned.answer(exchange, pairing.keyframe.pyramid[level:], view.pyramid[level:])
+                count = match(settings, 1.0, self.scratch, matches, count, exchange)
+            else:
+                count = match(settings, 1.0, self.scratch, matches, count, None)
             tried.append(surfels)
             ends.append(count)
         if count < MIN_INLIERS:

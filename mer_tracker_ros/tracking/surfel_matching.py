@@ -19,7 +19,16 @@ from mer_tracker_ros.geometry.rigid import (
 )
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import Viewpoint
-from mer_tracker_ros.tracking.matcher import Pixel, Scratch, Warp, match_patch, measure_shear, missing_blur, warped
+from mer_tracker_ros.tracking.matcher import (
+    Match,
+    Pixel,
+    Scratch,
+    Warp,
+    match_patch,
+    measure_shear,
+    missing_blur,
+    warped,
+)
 from mer_tracker_ros.tracking.motion import PART_DOF, pose_gradient, world_from_part
 from mer_tracker_ros.tracking.scene import Scene, camera_from_part, camera_from_world, pixel_of
 from mer_tracker_ros.tracking.solver import ROW
@@ -97,10 +106,13 @@ def match_surfels(
     scratch: Scratch,
     out: Matches,
     count: int,
+    exchange: np.ndarray | None = None,
 ) -> int:
     """Find the key's patches in the shot and append them to `out` from row `count`; returns the new count.
 
     `lever` is 1 for rows on the pose, or the seconds between the two pictures for rows on its rate.
+    With `exchange` [surfels, 14] another matcher does the work: each row is given the key's pixel, the shot's pixel
+    and the warp, and its last six numbers are taken as the Match.
     """
     key_pose, pose = (
         camera_from_part(key.viewpoint, key.mean, key.dt_s),
@@ -132,9 +144,14 @@ def match_surfels(
             blur = missing_blur(warped(warp, (moved[0] - at[0]) * gain, (moved[1] - at[1]) * gain), present)
         key_pixel = (key_at[0] - key.left) * key.scale, (key_at[1] - key.top) * key.scale
         pixel = (at[0] - shot.left) * shot.scale, (at[1] - shot.top) * shot.scale
-        match = match_patch(
-            key.image, key_pixel, warp, blur, shot.image, pixel, settings.search_px, settings.min_contrast, scratch
-        )
+        if exchange is None:
+            match = match_patch(
+                key.image, key_pixel, warp, blur, shot.image, pixel, settings.search_px, settings.min_contrast, scratch
+            )
+        else:
+            row_k = exchange[k]
+            row_k[0], row_k[1], row_k[2], row_k[3], row_k[4], row_k[5], row_k[6], row_k[7] = key_pixel + pixel + warp
+            match = Match(row_k[8], row_k[9], row_k[10], row_k[11], row_k[12], row_k[13])
         if not match.score > settings.min_score:
             continue
 

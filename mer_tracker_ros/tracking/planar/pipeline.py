@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from mer_tracker_ros.config import Config
+from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.messages import NS_PER_S, Query, Tracks, TrackState
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import (
@@ -22,47 +22,45 @@ from mer_tracker_ros.sync.measurements import (
 from mer_tracker_ros.tracking.columns import joined, picked
 from mer_tracker_ros.tracking.corners import find_corners
 from mer_tracker_ros.tracking.event_images import slice_picture
-from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.lifetime import Lifetime
-from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, Dynamics, no_evidence
-from mer_tracker_ros.tracking.planar.event_flow import measure_flow
-from mer_tracker_ros.tracking.planar.templates import (
-    EVENT_SCORES,
-    FRAME_SCORES,
-    new_templates,
-    relocalize,
-    take_missing,
-)
+from mer_tracker_ros.tracking.planar.classic import ClassicMatcher
+from mer_tracker_ros.tracking.planar.dynamics import DYNAMICS, usual_noise
+from mer_tracker_ros.tracking.planar.fusion import PointFusion
+from mer_tracker_ros.tracking.planar.learned import LearnedMatcher
+from mer_tracker_ros.tracking.planar.neighbours import Neighbours
+from mer_tracker_ros.tracking.planar.points import Matcher, new_points
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
-_DYNAMICS = Dynamics(
-    np.zeros(2), np.zeros(2), np.zeros(2, np.int64), np.array([1e-3]), np.array([10.0]), 1e-4, 0.1, 1.5
-)
-_NOISE_WIDTHS2_PER_S3 = 2.0  # in image widths, so that resolution does not matter
+_LEND_EVERY_NS = 13_000_000
 _SEED_EVERY_NS = NS_PER_S // 5
 _FLOOR_PX = 0.3
+_DRIFT_PER_PX, _MAX_DRIFT_PX = 0.02, 3.0  # looks wear as a point travels, which the filter cannot know
 _MOVING_GREY_LEVELS = 12
-
-
-class _Points(NamedTuple):
-    id: np.ndarray
-    born_ns: np.ndarray
-    evidence_ns: np.ndarray
-    in_sight: np.ndarray  # it was found in the latest frame
-
-
-def _new_points(t_ns: int, ids: np.ndarray) -> _Points:
-    return _Points(
-        ids, np.full(len(ids), t_ns, np.int64), np.full(len(ids), t_ns, np.int64), np.ones(len(ids), np.bool_)
-    )
 
 
 class Pipeline2D:
     def __init__(self, rig: Rig, config: Config, stopwatch: Stopwatch, free_ids: Iterator[int] | None) -> None:
         """With `free_ids` it chooses points itself."""
         self._camera, self._config, self._stopwatch, self._free_ids = rig.cameras[0], config, stopwatch, free_ids
-        self._kalman, self._lifetime = KalmanFusion(_DYNAMICS), Lifetime()
-        self._points, self._templates = _new_points(0, np.zeros(0, np.int64)), new_templates(0)
+        camera = self._camera
+        if not camera.has_events and config.follow == "events":
+            raise InputError(f"camera {camera.name} has no events to follow points with")
+        if not camera.has_frames and (config.follow == "frames" or config.matcher == "blinktrack"):
+            needy = "follow=frames" if config.follow == "frames" else "the blinktrack matcher in 2D"
+            raise InputError(f"camera {camera.name} has no frames, and {needy} needs them")
+        self._uses_events = camera.has_events and config.follow != "frames"
+        self._uses_frames = not (camera.has_frames and config.follow == "events")
+        self._kalman, self._lifetime, self._points = (
+            PointFusion(DYNAMICS),
+            Lifetime(),
+            new_points(0, np.zeros(0, np.int64)),
+        )
+        self._matcher: Matcher = (
+            LearnedMatcher(camera, config.weights, self._uses_events)
+            if config.matcher == "blinktrack"
+            else ClassicMatcher(camera, self._lifetime)
+        )
+        self._neighbours, self._lent_ns = Neighbours(), 0
         self._frame: FrameView | None = None
         self._seeded_ns: int | None = None
 
@@ -72,16 +70,12 @@ class Pipeline2D:
             ids, uv = zip(*((query.id, query.position) for query in group), strict=True)
             self._add(t_ns, np.array(ids), np.array(uv, float))
             # Events carry a point to its first frame; without them the nearer frame has to do.
-            if self._frame and t_ns - self._frame.t_ns < (
-                2e6 if self._camera.has_events else self._frame.period_s * 0.5e9
-            ):
-                take_missing(
-                    self._templates, self._frame.pyramid, self._kalman.estimate(t_ns).mean, self._frame.exposure_s
-                )
+            if self._frame and t_ns - self._frame.t_ns < (2e6 if self._uses_events else self._frame.period_s * 0.5e9):
+                self._matcher.take_first_looks(self._frame, self._kalman.estimate(t_ns))
         for step in tick.steps:
             if isinstance(step, FrameStep):
                 self._on_frame(step.views[0])
-            elif isinstance(step, EventStep):
+            elif isinstance(step, EventStep) and self._uses_events:
                 self._on_events(step)
         tracks = self._tracks(tick.t_ns)
         self._stopwatch.lap("Kalman fusion")
@@ -94,26 +88,33 @@ class Pipeline2D:
         if not alive.all():
             kept = np.flatnonzero(alive)
             self._kalman.keep(kept)
-            self._points, self._templates = picked(self._points, kept), picked(self._templates, kept)
+            self._matcher.keep(kept)
+            self._neighbours.keep(kept)
+            self._points = picked(self._points, kept)
 
     def _add(self, t_ns: int, ids: np.ndarray, uv: np.ndarray) -> None:
-        self._kalman.add(t_ns, uv, np.full(uv.shape, _NOISE_WIDTHS2_PER_S3 * self._camera.width**2))
-        self._points = joined(self._points, _new_points(t_ns, ids))
-        self._templates = joined(self._templates, new_templates(len(ids)))
+        self._kalman.add(t_ns, uv, np.full(uv.shape, usual_noise(self._camera.width)))
+        self._points = joined(self._points, new_points(t_ns, ids))
+        self._matcher.add(len(ids))
+        self._neighbours.add(self._kalman.estimate(t_ns).mean[:, :2])
 
     def _on_events(self, step: EventStep) -> None:
-        view = step.views[0]
         if len(self._points.id) and self._kalman.remembers(step.t_ns):
-            prior, evidence = self._kalman.estimate(step.t_ns), no_evidence(step.t_ns, True, len(self._points.id), 2)
-            self._stopwatch.lap("Kalman fusion")
-            # The events at a covered point are its occluder's.
-            in_sight = self._lifetime.states(step.t_ns - self._points.evidence_ns) == TrackState.TRACKED
-            measure_flow(view.sums, view.intact_slices, in_sight, not self._camera.has_frames, prior, evidence)
+            found = self._matcher.measure_events(step, self._points, self._kalman)
             self._stopwatch.lap("event patch tracker")
-            self._kalman.update(evidence)
-            self._points.evidence_ns[evidence.kind == AT_REST] = step.t_ns
+            for evidence in found:
+                self._kalman.update(evidence)
+            self._lend_rates(step.t_ns)
+            self._stopwatch.lap("Kalman fusion")
         if not self._camera.has_frames and (picture := self._event_frame(step)):
             self._on_frame(picture)
+
+    def _lend_rates(self, t_ns: int) -> None:
+        if (since_ns := t_ns - self._lent_ns) >= _LEND_EVERY_NS:
+            self._lent_ns, points = t_ns, self._points
+            is_seen = points.in_sight & (self._lifetime.states(t_ns - points.evidence_ns) == TrackState.TRACKED)
+            period_s = min(since_ns / NS_PER_S, 0.05)
+            self._kalman.update(self._neighbours.measure(t_ns, self._kalman.estimate(t_ns), is_seen, period_s))
 
     def _event_frame(self, step: EventStep) -> FrameView | None:
         """For a camera without frames, a picture of its events stands in for one."""
@@ -130,23 +131,20 @@ class Pipeline2D:
     def _on_frame(self, view: FrameView) -> None:
         previous, self._frame = self._frame, view
         self._lifetime.note_frame_period(view.period_s)
-        if not self._camera.has_events:
+        if not self._uses_events:
             self._kalman.expect_period(view.period_s)
         if not self._kalman.remembers(view.t_ns):
             return
-        prior, evidence = self._kalman.estimate(view.t_ns), no_evidence(view.t_ns, False, len(self._points.id), 2)
-        self._stopwatch.lap("Kalman fusion")
-        scores = FRAME_SCORES if self._camera.has_frames else EVENT_SCORES
-        relocalize(self._templates, view.pyramid, view.exposure_s, scores, self._points.in_sight, prior, evidence)
-        self._stopwatch.lap("image relocalizer")
-        self._kalman.update(evidence)
-        found, points = evidence.kind == MEASURED, self._points
-        looked = (self._templates.score > 0) & (points.born_ns < view.t_ns)
-        points.evidence_ns[found] = view.t_ns
-        points.in_sight[looked] = (points.evidence_ns >= view.t_ns)[looked]
+        prior = self._kalman.estimate(view.t_ns)
+        if self._uses_frames:
+            evidence = self._matcher.measure_frame(view, self._points, prior)
+            self._stopwatch.lap("image relocalizer")
+            self._kalman.relocate(evidence)
+            self._lend_rates(view.t_ns)
+            self._stopwatch.lap("Kalman fusion")
         if self._free_ids and (self._seeded_ns is None or view.t_ns - self._seeded_ns >= _SEED_EVERY_NS):
             self._seed(view, previous, prior.mean[:, :2], self._free_ids)
-        take_missing(self._templates, view.pyramid, self._kalman.estimate(view.t_ns).mean, view.exposure_s)
+        self._matcher.take_first_looks(view, self._kalman.estimate(view.t_ns))
         self._stopwatch.lap("image relocalizer")
 
     def _seed(self, view: FrameView, previous: FrameView | None, taken_uv: np.ndarray, free_ids: Iterator[int]) -> None:
@@ -170,9 +168,14 @@ class Pipeline2D:
         state[~(inside & points.in_sight) & (state == TrackState.TRACKED)] = TrackState.PREDICTED
         # A chosen point is cheap to replace, so it makes room as soon as it is lost.
         alive = ~(self._lifetime.has_ended(since_ns) | (state == TrackState.LOST) & (self._free_ids is not None))
+        points.travel_px[:] += np.hypot(motion.mean[:, 2], motion.mean[:, 3]) / self._config.rate
+        drift_px2 = _FLOOR_PX**2 + np.minimum(_DRIFT_PER_PX * points.travel_px, _MAX_DRIFT_PX) ** 2
         self._keep(alive)
         shown = alive & (points.born_ns <= t_ns)
-        mean, cov = motion.mean[shown].astype(np.float32), motion.cov[shown, :2, :2] + _FLOOR_PX**2 * np.eye(2)
+        mean, cov = (
+            motion.mean[shown].astype(np.float32),
+            motion.cov[shown, :2, :2] + drift_px2[shown, None, None] * np.eye(2),
+        )
         state, age_s = state[shown], ((t_ns - points.born_ns[shown]) / NS_PER_S).astype(np.float32)
         visible = state == TrackState.TRACKED
         return Tracks(t_ns, points.id[shown], mean[:, :2], mean[:, 2:], cov.astype(np.float32), visible, state, age_s)

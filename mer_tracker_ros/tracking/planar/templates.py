@@ -26,7 +26,7 @@ from mer_tracker_ros.tracking.motion import Evidence, Motion
 from mer_tracker_ros.tracking.planar.event_flow import record_match
 
 _LEVELS = 4
-_ANCHOR = _LEVELS  # the slot after the latest crop of each level: full resolution, renewed as rarely as possible
+ANCHOR = _LEVELS  # the slot after the latest crop of each level: full resolution, renewed as rarely as possible
 _CROP = 21
 _FINE_SEARCH_PX, _WIDE_SEARCH_PX = 4, 8
 _WIDE_SLACK = 0.1  # a wider patch holds more background
@@ -44,7 +44,7 @@ class Scores(NamedTuple):
     slack: float  # how far under a point's own usual score a match may fall
 
 
-FRAME_SCORES, EVENT_SCORES = Scores(0.8, 0.92, 0.08), Scores(0.55, 0.8, 0.4)
+FRAME_SCORES, EVENT_SCORES = Scores(0.6, 0.87, 0.25), Scores(0.55, 0.8, 0.4)
 
 
 class Templates(NamedTuple):
@@ -163,8 +163,8 @@ def relocalize(
         )
         sigma_px = math.sqrt(prior.cov[n, 0, 0] + prior.cov[n, 1, 1])
         anchor, centre = (
-            templates.crops[n, _ANCHOR],
-            (templates.centres[n, _ANCHOR, 0], templates.centres[n, _ANCHOR, 1]),
+            templates.crops[n, ANCHOR],
+            (templates.centres[n, ANCHOR, 0], templates.centres[n, ANCHOR, 1]),
         )
         warp = templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3]
         blur = missing_blur(warped(warp, smear[0], smear[1]), (templates.blur[n, 0], templates.blur[n, 1]))

@@ -1,0 +1,1 @@
+"""Training. This is the only package that imports torch; tracking runs the exported networks without it."""

@@ -1,0 +1,21 @@
+"""What decides the result of a training run. Importing this needs no torch."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class TrainSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    method: Literal["blinktrack"] = Field(default="blinktrack", description="What to train.")
+    size: Literal["small", "paper"] = Field(
+        default="small", description="small is the shipped size; paper needs a GPU."
+    )
+    seed: int = Field(default=0, ge=0, lt=2**63, description="Decides the first weights and the order of the data.")
+    episodes: int = Field(default=1000, ge=1, description="Of the longest stage; the others are in proportion.")
+    stages: str = Field(default="", description="Train only these stages, such as image. By default all.")
+    batch: int = Field(default=64, ge=1, le=65_536, description="Points per step and process.")
+    learning_rate: float = Field(default=0.004, gt=0, le=1, description="At its peak.")
+    clips: int = Field(default=288, ge=1, le=100_000, description="Simulated clips; the processes share them out.")
+    clip_width: int = Field(default=320, ge=64, le=1280, description="In pixels; the height is three quarters of it.")

@@ -1,0 +1,49 @@
+"""Trained networks, as ONNX files. ONNX Runtime is imported only when one is loaded."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from mer_tracker_ros.errors import InputError
+
+FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parent / "weights"
+_BATCH = 32  # rows; more would spill from the cache
+
+
+class Network:
+    """Inputs and outputs are float32, with a row for each point. Batches of rows run on two threads."""
+
+    def __init__(self, name: str, folder: str = "") -> None:
+        path = (Path(folder).expanduser() if folder else SHIPPED) / f"{name}.onnx"
+        if not path.is_file():
+            raise InputError(f"there is no {path}; weights are a folder that mer-tracker train has finished")
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            self._session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no narrower base
+            raise InputError(f"cannot load {path}: {error}") from None
+        version = self._session.get_modelmeta().custom_metadata_map.get("format_version")
+        if version != str(FORMAT_VERSION):
+            raise InputError(f"{path} has format version {version}; this program reads {FORMAT_VERSION}")
+        self._helper = ThreadPoolExecutor(1, "mer-tracker network")
+        self.shapes: dict[str, list[int]] = {entry.name: entry.shape[1:] for entry in self._session.get_inputs()}
+
+    def __call__(self, **inputs: np.ndarray) -> list[np.ndarray]:
+        """There must be at least one row."""
+
+        def run(first: int) -> list[np.ndarray]:
+            return self._session.run(None, {name: rows[first : first + _BATCH] for name, rows in inputs.items()})
+
+        # These networks' layers are too small for ONNX Runtime's own threads to share.
+        firsts = range(0, len(next(iter(inputs.values()))), _BATCH)
+        later = self._helper.map(run, firsts[(len(firsts) + 1) // 2 :])
+        batches = [*map(run, firsts[: (len(firsts) + 1) // 2]), *later]
+        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]

@@ -1,0 +1,154 @@
+"""BlinkTrack in 2D: both modules measure each point's place, and say how sure they are."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mer_tracker_ros.messages import NS_PER_S
+from mer_tracker_ros.rig import Camera
+from mer_tracker_ros.sync.measurements import SLICES_PER_S, SUM_LAGS, EventStep, EventView, FrameView
+from mer_tracker_ros.sync.slicer import slice_start_ns
+from mer_tracker_ros.tracking.blinktrack.conventions import (
+    MAX_EVENT_DOUBT,
+    MAX_IMAGE_DOUBT,
+    SLICES_PER_STEP,
+    STEP_S,
+    steered_spin,
+)
+from mer_tracker_ros.tracking.blinktrack.modules import EventModule, Found, ImageModule
+from mer_tracker_ros.tracking.blinktrack.patches import turned_axes
+from mer_tracker_ros.tracking.columns import joined, picked
+from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
+from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, Evidence, Motion, no_evidence
+from mer_tracker_ros.tracking.planar.event_flow import at_rest, measure_flow
+from mer_tracker_ros.tracking.planar.points import Points
+
+_MISS_AS_RATE = 0.5  # how much of a miss at a frame is put down to a wrong velocity
+_EVENT_SAY = 0.2  # of each step, in whether a point is in sight
+
+
+class _Looks(NamedTuple):
+    has_look: np.ndarray
+    anchor: np.ndarray
+    latest: np.ndarray
+    taken_ns: np.ndarray  # [N, 2]: the latest and the anchor
+    event_reference: np.ndarray
+    event_state: np.ndarray
+    angle: np.ndarray  # of the patch's axes, in radians, at `angle_ns`
+    angle_ns: np.ndarray
+    spin: np.ndarray
+    doubt: np.ndarray
+
+
+class LearnedMatcher:
+    def __init__(self, camera: Camera, weights: str, with_events: bool) -> None:
+        self._camera, self._with_events = camera, with_events
+        self._events, self._images = EventModule(weights), ImageModule(weights)
+        self._looks = self._new_looks(0)
+        self._sums = np.zeros((SUM_LAGS[-1] + 1, camera.height, camera.width), np.uint8)  # a ring, by slice
+        self._next_end = 0
+
+    def _new_looks(self, count: int) -> _Looks:
+        lengths = *[self._images.reference_length] * 2, self._events.reference_length, self._events.state_length
+        anchor, latest, reference, state = (np.zeros((count, length), np.float32) for length in lengths)
+        taken_ns, angle_ns = np.zeros((count, 2), np.int64), np.zeros(count, np.int64)
+        angle, spin, doubt = np.zeros((3, count))
+        return _Looks(np.zeros(count, bool), anchor, latest, taken_ns, reference, state, angle, angle_ns, spin, doubt)
+
+    def add(self, count: int) -> None:
+        self._looks = joined(self._looks, self._new_looks(count))
+
+    def keep(self, rows: np.ndarray) -> None:
+        self._looks = picked(self._looks, rows)
+
+    def take_first_looks(self, view: FrameView, motion: Motion) -> None:
+        looks, uv = self._looks, motion.mean[:, :2]
+        if len(rows := np.flatnonzero(~looks.has_look & self._inside(uv, 0))):
+            looks.has_look[rows], looks.angle_ns[rows], looks.taken_ns[rows] = True, view.t_ns, view.t_ns
+            self._take_looks(view, rows, uv[rows])
+            looks.anchor[rows] = looks.latest[rows]
+
+    def measure_events(self, step: EventStep, points: Points, kalman: KalmanFusion) -> list[Evidence]:
+        view, looks, end = step.views[0], self._looks, step.t_ns * SLICES_PER_S // NS_PER_S + 1
+        lags, results = self._remember_sums(view, end), list[Evidence]()
+        if end % SLICES_PER_STEP:
+            return results
+        if not looks.has_look.all():  # flow carries a point to its first frame
+            results.append(no_evidence(step.t_ns, True, len(points.id), 2))
+            measure_flow(view.sums, view.intact_slices, ~looks.has_look, kalman.estimate(step.t_ns), results[0])
+        t_ns = slice_start_ns(end)
+        mean, evidence = kalman.estimate(t_ns).mean, no_evidence(t_ns, False, len(points.id), 2)
+        wanted = looks.has_look & self._inside(mean[:, :2], 4)
+        resting = wanted & at_rest(view.sums[0], view.sums[-1], mean)
+        evidence.kind[resting], evidence.around[resting], looks.spin[resting] = AT_REST, mean[resting, :2], 0
+        if len(rows := np.flatnonzero(wanted & ~resting)):
+            warps, rates = turned_axes(self._angle(rows, t_ns)), np.column_stack([mean[rows, 2:], looks.spin[rows]])
+            found, rate, looks.event_state[rows] = self._events.find(
+                self._sums, lags, mean[rows, :2], warps, rates, looks.event_reference[rows], looks.event_state[rows]
+            )
+            results.append(no_evidence(t_ns, True, len(points.id), 2))
+            self._record(results[-1], rows, rate, MAX_EVENT_DOUBT)
+            used = self._record(evidence, rows, found, MAX_EVENT_DOUBT)
+            self._turn(rows, t_ns, found.turn_rad, used, STEP_S)
+            looks.doubt[rows] += _EVENT_SAY * (found.doubt - looks.doubt[rows])
+        points.in_sight[wanted] = looks.doubt[wanted] < MAX_IMAGE_DOUBT
+        points.evidence_ns[wanted & points.in_sight] = t_ns
+        return [*results, evidence]
+
+    def measure_frame(self, view: FrameView, points: Points, prior: Motion) -> Evidence:
+        looks, evidence, uv = self._looks, no_evidence(view.t_ns, False, len(points.id), 2), prior.mean[:, :2]
+        rows = np.flatnonzero(looks.has_look & (looks.taken_ns[:, 0] < view.t_ns) & self._inside(uv, 16))
+        if not len(rows):
+            return evidence
+        warps, ages_s = turned_axes(self._angle(rows, view.t_ns)), (view.t_ns - looks.taken_ns[rows]) / NS_PER_S
+        found = self._images.find(view.pyramid, uv[rows], warps, looks.anchor[rows], looks.latest[rows], ages_s)
+        used = self._record(evidence, rows, found, MAX_IMAGE_DOUBT)
+        seen, looks.doubt[rows], points.in_sight[rows] = rows[used], found.doubt, used
+        points.evidence_ns[seen] = np.maximum(points.evidence_ns[seen], view.t_ns)
+        if self._with_events:
+            # The errors of events add up from step to step, which the filter cannot know.
+            miss = found.uv[used] - uv[seen]
+            evidence.jump[seen] = np.hstack([miss, _MISS_AS_RATE * miss / ages_s[used, :1]])
+            looks.angle[seen] += found.turn_rad[used]
+        else:
+            self._turn(rows, view.t_ns, found.turn_rad, used, view.period_s)
+        if len(seen):
+            self._take_looks(view, seen, found.uv[used])
+        return evidence
+
+    def _record(self, evidence: Evidence, rows: np.ndarray, found: Found, max_doubt: float) -> np.ndarray:
+        """Gives which of the rows it used."""
+        used = found.doubt < max_doubt
+        evidence.kind[rows[used]], evidence.around[rows] = MEASURED, found.uv
+        evidence.information[rows] = np.linalg.inv(found.cov)
+        return used
+
+    def _take_looks(self, view: FrameView, rows: np.ndarray, uv: np.ndarray) -> None:
+        looks, warps = self._looks, turned_axes(self._angle(rows, view.t_ns))
+        looks.latest[rows], looks.taken_ns[rows, 0] = self._images.references(view.pyramid, uv, warps), view.t_ns
+        if self._with_events:
+            looks.event_reference[rows] = self._events.references(view.pyramid, uv, warps)
+
+    def _angle(self, rows: np.ndarray, t_ns: int) -> np.ndarray:
+        looks = self._looks
+        return looks.angle[rows] + looks.spin[rows] * (t_ns - looks.angle_ns[rows]) / NS_PER_S
+
+    def _turn(self, rows: np.ndarray, t_ns: int, turn_rad: np.ndarray, used: np.ndarray, dt_s: float) -> None:
+        looks = self._looks
+        looks.angle[rows], looks.angle_ns[rows] = self._angle(rows, t_ns) + used * turn_rad, t_ns
+        looks.spin[rows] = steered_spin(looks.spin[rows], turn_rad, used, dt_s)
+
+    def _inside(self, uv: np.ndarray, margin_px: float) -> np.ndarray:
+        size = np.array([self._camera.width, self._camera.height])
+        return (np.abs(uv + 0.5 - size / 2) <= size / 2 + margin_px).all(1)
+
+    def _remember_sums(self, view: EventView, end: int) -> np.ndarray:
+        """Gives the ring's slots, newest first."""
+        slots = (end - np.arange(len(self._sums))) % len(self._sums)
+        if end == self._next_end:
+            self._sums[slots[0]] = view.sums[0]
+        else:
+            for lag, total in zip(SUM_LAGS, view.sums, strict=True):
+                self._sums[slots[lag:]] = total
+        self._next_end = end + 1
+        return slots
