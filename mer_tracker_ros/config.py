@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 MAX_POINTS = 16_384
+MAX_COORDINATE = 1e9
 
 
 class Config(BaseModel):
@@ -20,8 +21,9 @@ class Config(BaseModel):
     self_calibration: Literal["on", "off"] = Field(
         default="on", description="Correct each camera's small turn and time offset while tracking."
     )
-    preset: Literal["realtime"] = Field(
-        default="realtime", description="realtime is causal and never revises a sample."
+    preset: Literal["realtime", "accurate"] = Field(
+        default="realtime",
+        description="realtime is causal and never revises a sample; accurate smooths with what follows.",
     )
     matcher: Literal["classic", "blinktrack"] = Field(
         default="classic", description="classic correlates patches; blinktrack is learned."

@@ -6,9 +6,10 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
 
 from mer_tracker_ros.calibration.self_calibration import CameraError
-from mer_tracker_ros.config import MAX_POINTS, Config
+from mer_tracker_ros.config import MAX_COORDINATE, MAX_POINTS, Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.messages import Message, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
@@ -18,6 +19,7 @@ from mer_tracker_ros.tracking.following import Stages
 from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS
 from mer_tracker_ros.tracking.pipeline import Pipeline3D
 from mer_tracker_ros.tracking.planar.pipeline import Pipeline2D
+from mer_tracker_ros.tracking.smoothing import Smoother
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
 _log = logging.getLogger(__name__)
@@ -50,6 +52,7 @@ class Tracker:
             raise InputError("follow is for 2D tracking; in 3D, choose the cameras instead")
         shared = rig, self.config, self._stage_watch, self._free_ids() if queries is None else None
         self._pipeline = Pipeline2D(*shared) if rig.dimensions == 2 else Pipeline3D(*shared, stages or Stages())
+        self._smoother = Smoother() if self.config.preset == "accurate" else None
         self.add_queries(queries or ())
 
     @property
@@ -91,15 +94,15 @@ class Tracker:
     def push(self, message: Message) -> list[Tracks]:
         """Take the next message to arrive; returns the ticks that fell due before it."""
         self._input_watch.start()
-        return [self.process(tick) for tick in self._synchronize(message)]
+        return self._tracked(self._synchronize(message))
 
     def advance(self, now_ns: int) -> list[Tracks]:
         """The ticks that are due by now, for when no message comes."""
-        return [self.process(tick) for tick in self.synchronizer.advance(now_ns)]
+        return self._tracked(self.synchronizer.advance(now_ns))
 
     def finish(self) -> list[Tracks]:
         """The ticks up to the last message."""
-        return [self.process(tick) for tick in self.synchronizer.finish()]
+        return self._tracked(self.synchronizer.finish()) + self._held_back()
 
     def run(self, messages: Iterable[Message]) -> Iterator[Tracks]:
         """Push every message and finish, reading and decoding ahead on a second thread."""
@@ -108,7 +111,8 @@ class Tracker:
             ahead = deque(reader.submit(next, ticks, None) for _ in range(_READ_AHEAD_TICKS))
             while (tick := ahead.popleft().result()) is not None:
                 ahead.append(reader.submit(next, ticks, None))
-                yield self.process(tick)
+                yield from self._tracked([tick])
+            yield from self._held_back()
         finally:
             reader.shutdown(cancel_futures=True)
 
@@ -117,6 +121,13 @@ class Tracker:
         from mer_tracker_ros.warm_up import warm_up
 
         warm_up(self.rig, self.config)
+
+    def _tracked(self, ticks: Iterable[Tick]) -> list[Tracks]:
+        tracks = [self.process(tick) for tick in ticks]
+        return self._smoother.push(tracks) if self._smoother else tracks
+
+    def _held_back(self) -> list[Tracks]:
+        return self._smoother.finish() if self._smoother else []
 
     def _ticks(self, messages: Iterable[Message]) -> Iterator[Tick]:
         self._input_watch.start()
@@ -154,10 +165,12 @@ class Tracker:
                 yield self._next_id - 1
 
     def check_query(self, query: Query) -> None:
-        if not (abs(query.id) < 2**63 and abs(query.t_ns) < 2**62):
-            raise InputError(f"query {query.id}: its id or time does not fit in 64 bits")
+        if not all(isinstance(number, Integral) and abs(int(number)) < 2**62 for number in (query.id, query.t_ns)):
+            raise InputError(f"query {query.id}: its id and t_ns must be whole numbers that fit in 63 bits")
         if len(query.position) != (3 if query.camera is None else 2) or not all(map(math.isfinite, query.position)):
             raise InputError(f"query {query.id}: give finite x, y and z, or a camera with u and v")
+        if max(map(abs, query.position)) > MAX_COORDINATE:
+            raise InputError(f"query {query.id}: a coordinate is over {MAX_COORDINATE:.0e}")
         if query.camera is None:
             if self.rig.dimensions == 2:
                 raise InputError(f"query {query.id} is in 3D, but one camera without depth gives 2D tracks: use pixels")

@@ -228,3 +228,16 @@ print(max(len(tracks.ids) for tracks in tracker.run(recording.messages())) > 20)
 """
     run = subprocess.run([sys.executable, "-c", program, depth_scene / "bag"], capture_output=True, text=True)
     assert run.stdout.split() == ["True"], run.stderr
+
+
+def test_the_accurate_preset_smooths_the_same_ticks(depth_scene):
+    options = {
+        "queries": depth_scene / "queries.csv",
+        "use_depth": False,
+        "cameras": ["rgb0", "rgb1", "rgb2", "event0"],
+    }
+    causal, smoothed = (track(depth_scene / "bag", preset=preset, **options) for preset in ("realtime", "accurate"))
+    np.testing.assert_array_equal(causal.t_ns, smoothed.t_ns)
+    np.testing.assert_array_equal(causal.state, smoothed.state)
+    truth = Truth.read(depth_scene / "truth.npz")
+    assert score_3d(truth, smoothed)["MTE_cm"] < score_3d(truth, causal)["MTE_cm"]

@@ -4,12 +4,12 @@ import csv
 from collections.abc import Iterable
 from pathlib import Path
 
+from mer_tracker_ros.config import MAX_COORDINATE
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.tables import Row, Table, seconds_text
 from mer_tracker_ros.messages import Query
 
 MAX_QUERIES = 1_000_000
-_MAX_COORDINATE = 1e9
 _POINT_COLUMNS = ("x", "y", "z")
 _PIXEL_COLUMNS = ("camera", "u", "v")
 
@@ -56,6 +56,6 @@ def _query(row: Row) -> Query:
     if is_pixel and not row.text("camera"):
         raise row.error("camera is empty")
     position = tuple(float(row.number(column)) for column in ("uv" if is_pixel else "xyz"))
-    if max(map(abs, position)) > _MAX_COORDINATE:
+    if max(map(abs, position)) > MAX_COORDINATE:
         raise row.error(f"the position {position} is out of range")
     return Query(query_id, t_ns, position, row.text("camera") if is_pixel else None)

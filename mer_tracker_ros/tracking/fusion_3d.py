@@ -16,10 +16,10 @@ from mer_tracker_ros.tracking.lifetime import Lifetime
 from mer_tracker_ros.tracking.lifting import eye_of
 from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, NOTHING, PART_DOF, Dynamics, Evidence, Motion
 from mer_tracker_ros.tracking.parts import PartTable, Points, new_parts
-from mer_tracker_ros.tracking.points import mark_visible, place_points, slide_onto_surface
+from mer_tracker_ros.tracking.pixel_points import follow_surfaces
+from mer_tracker_ros.tracking.points import mark_visible, place_points
 from mer_tracker_ros.tracking.rest import wake
 from mer_tracker_ros.tracking.scene import Outlook, surface_of
-from mer_tracker_ros.tracking.surface import Surface
 from mer_tracker_ros.tracking.surface_fit import SurfaceBelief, absorb, new_belief, relax
 
 _GROUPS = np.repeat([0, 1, 2], [3, 3, 6])  # translation, rotation, strain
@@ -37,9 +37,9 @@ _USUAL_NOISE = np.array([15.0, 1500.0, 100.0])[_GROUPS]  # per s^3, with lengths
 
 _RELAX_EVERY_NS = 25_000_000
 _HINGE_MEMORY = 600.0  # in matches
-_DOUBT_GAIN = 0.15
+_DOUBT_GAIN, _OVERDUE_DOUBT = 0.15, 0.65
 _PROVEN_TRAVEL_PX, _PROVEN_AFTER_NS = 6.0, 100_000_000  # by then the scout has had its chance
-_SLIDES_PX, _SLIDE_REACH = 1.4, 6.0
+_SCOUTED_DRIFT = 1.4  # a surface that was found is rougher than one that was given
 _FIRST_FACING = 0.25
 _MAX_SIGMA_PX = 38.0  # past this a point is more often wrong than right
 
@@ -116,6 +116,7 @@ class Fusion3D:
         # A part that has slipped soon agrees with its latest pictures again, of whatever it slipped onto.
         doubt = np.where(self.table.adrift_parts() & ~findings.anchored, 1, 1 - findings.agreement)
         parts.doubt[tried] += _DOUBT_GAIN * (doubt - parts.doubt)[tried]
+        relaxed = np.zeros(len(tried), np.bool_)
         for part in np.flatnonzero((evidence.kind == MEASURED) & scene.has_shape).tolist():
             surface, part_id = surface_of(scene, part), int(scene.part_ids[part])
             shape = self._shapes.get(part_id) or self._shapes.setdefault(part_id, _Shape(new_belief(surface)))
@@ -127,26 +128,8 @@ class Fusion3D:
                 if evidence.t_ns - shape.relaxed_ns > _RELAX_EVERY_NS:
                     shape.relaxed_ns = evidence.t_ns
                     relax(surface.xyz, surface.normal, surface.sigma_m, shape.belief)
-                    self._slide(part, surface)
-
-    def _slide(self, part: int, surface: Surface) -> None:
-        points, pixel_m = self.table.points, self.table.parts.pixel_m[part]
-        rows = np.flatnonzero(
-            (points.part == part) & points.sight.any(axis=1) & (points.sigma_m > _SLIDES_PX * pixel_m)
-        )
-        slide_onto_surface(
-            surface.xyz,
-            surface.normal,
-            surface.sigma_m,
-            surface.trust,
-            rows,
-            points.local,
-            points.sight,
-            points.sigma_m,
-            points.surfel,
-            pixel_m,
-            _SLIDE_REACH,
-        )
+                    relaxed[part] = True
+        follow_surfaces(self.table, relaxed)
 
     def cut_gains(self) -> dict[int, np.ndarray]:
         """By part, the running mean of `hinges.cut_gains`."""
@@ -156,9 +139,11 @@ class Fusion3D:
     def end_parts(self, t_ns: int) -> np.ndarray | None:
         """Drop the parts that are lost for good or carry no track. Returns those that remain, if any ended."""
         points, parts = self.table.points, self.table.parts
+        is_overdue = ~parts.resting & self.lifetime.is_overdue(t_ns - parts.evidence_ns)
+        parts.doubt[is_overdue] = np.maximum(parts.doubt[is_overdue], _OVERDUE_DOUBT)
         alive = parts.resting | ~self.lifetime.has_ended(t_ns - parts.evidence_ns)
         is_followed = parts.is_scouted & ~parts.resting & ~self.table.adrift_parts() & ~self.table.needy_parts()
-        alive &= is_followed | (np.bincount(points.part, points.is_track, len(alive)) > 0)
+        alive &= is_followed | (self.table.sum_by_part(points.is_track) > 0)
         if alive.all():
             return None
         self.table.keep_parts(kept := np.flatnonzero(alive))
@@ -181,7 +166,7 @@ class Fusion3D:
         state = self.lifetime.states(tick.t_ns - parts.evidence_ns)[points.part]
         is_fresh, resting = state == TrackState.TRACKED, parts.resting[points.part]
         cov[resting & is_fresh], velocity[resting] = 0, 0
-        drift_m = parts.pixel_m * _drift_px(parts.doubt)
+        drift_m = parts.pixel_m * _drift_px(parts.doubt) * np.where(parts.is_scouted, _SCOUTED_DRIFT, 1)
         cov += np.eye(3) * (drift_m[points.part] ** 2 + points.sigma_m**2)[:, None, None]
         visible = is_fresh & self._visible(points, ~resting, motion, filter(None, tick.viewpoints), 0.0)
         visible &= np.einsum("nii->n", cov) < 3 * (_MAX_SIGMA_PX * parts.pixel_m[points.part]) ** 2

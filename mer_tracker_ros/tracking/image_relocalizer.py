@@ -1,6 +1,8 @@
 """The image relocalizer: each part's pose, from frames against its stored pictures and from depth."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +30,15 @@ from mer_tracker_ros.tracking.motion import (
 from mer_tracker_ros.tracking.pose_search import MIN_INLIERS, Pairing, PoseSearch, Sighting
 from mer_tracker_ros.tracking.scene import Outlook, Scene, build_scene, parts_from_camera, surface_of, visible_surfels
 from mer_tracker_ros.tracking.solver import INLIER_CHI2, Fit, fit_motion
+from mer_tracker_ros.tracking.sounding import sound
 from mer_tracker_ros.tracking.surface import MAX_SURFELS, MIN_TRUST
 from mer_tracker_ros.tracking.surface_fit import SurfaceCorrection
+from mer_tracker_ros.tracking.turn_search import likely_poses
 
 _MAX_RADIUS_PX = 100.0  # a part that looks larger is matched at a lower resolution
 _MIN_SHARE = 0.2
 _REFINING_SHARE = 0.4  # under this the pose is too doubtful to correct the surface by
+_RECOVERY_SPREAD, _RECOVERY_SHARE, _RECOVERY_INLIERS = 0.25, 0.38, 25
 _INDEPENDENT_DEPTHS = 10.0
 # A camera's latest picture is replaced when it is this old, by what the frame said of the part.
 _RENEW_NS = {MEASURED: 0, NOTHING: round(0.09 * NS_PER_S), AT_REST: NS_PER_S // 2}
@@ -109,6 +114,27 @@ class ImageRelocalizer:
             depth = np.column_stack([information, information * gap_m])
             findings.corrections[part] = SurfaceCorrection(used[good], depth, np.zeros((len(depth), 4, 3)), used[good])
         return findings
+
+    def find_again(
+        self, views: Sequence[FrameView], scene: Scene, part: int, guess: np.ndarray, pixel_m: float
+    ) -> np.ndarray | None:
+        """The state of a lost part near a guess, however it has turned, if its old pictures confirm one."""
+        part_id, surface = int(scene.part_ids[part]), surface_of(scene, part)
+        alone, step = build_scene([part_id], [surface]), FrameStep(views[0].t_ns, tuple(views))
+        cov = np.diag(np.repeat([_RECOVERY_SPREAD * surface.radius_m, _RECOVERY_SPREAD, 0.03], [3, 3, 6]) ** 2)
+        keyframes = self._albums[part_id].keyframes if part_id in self._albums else []
+        for mean in itertools.chain([guess], likely_poses(surface, keyframes, views, guess[:3], pixel_m)):
+            placements = [parts_from_camera(view.viewpoint, mean[None]) for view in views]
+            pairings = [pairing for pairing in self._pair(step, alone, placements, 0, mean) if pairing.is_anchor]
+            found = PoseSearch(alone, 0, pairings, mean, self._scratch).find(cov, pixel_m) if pairings else None
+            if found and found.share > _RECOVERY_SHARE and found.fit.inliers >= _RECOVERY_INLIERS:
+                return found.mean
+        return None
+
+    def sound(
+        self, part_id: int, local: np.ndarray, sight: np.ndarray, radius_m: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return sound(self._albums.get(part_id) or Album(), local, sight, radius_m)
 
     def remember(
         self, step: FrameStep, scene: Scene, motion: Motion, kind: np.ndarray, adrift: np.ndarray, first_part: int = 0

@@ -68,28 +68,28 @@ class Album:
 
     def __init__(self) -> None:
         self.latest: dict[int, Keyframe] = {}
-        self._keyframes: list[Keyframe] = []
+        self.keyframes: list[Keyframe] = []
         self._directions = np.zeros((0, 3))
 
     def anchor(self, direction: np.ndarray) -> Keyframe | None:
         """The oldest picture from near this direction has had the least time to drift."""
-        if not self._keyframes:
+        if not self.keyframes:
             return None
         agreement = self._directions @ direction
         choice = int(np.minimum(agreement, _NEAR).argmax())
-        return self._keyframes[choice] if agreement[choice] > _USABLE else None
+        return self.keyframes[choice] if agreement[choice] > _USABLE else None
 
     def wants(self, direction: np.ndarray) -> bool:
-        return len(self._keyframes) < _MAX_KEYFRAMES and not (self._directions @ direction > _NEW).any()
+        return len(self.keyframes) < _MAX_KEYFRAMES and not (self._directions @ direction > _NEW).any()
 
     def store(self, keyframe: Keyframe) -> None:
-        self._keyframes.append(keyframe)
+        self.keyframes.append(keyframe)
         self._directions = np.vstack([self._directions, keyframe.direction])
 
     def change(self, camera: int, changed: Callable[[Keyframe], Keyframe]) -> None:
         """Replaces each picture from this camera."""
-        new = {id(one): changed(one) for one in [*self._keyframes, *self.latest.values()] if one.camera == camera}
-        self._keyframes = [new.get(id(one), one) for one in self._keyframes]
+        new = {id(one): changed(one) for one in [*self.keyframes, *self.latest.values()] if one.camera == camera}
+        self.keyframes = [new.get(id(one), one) for one in self.keyframes]
         self.latest = {source: new.get(id(one), one) for source, one in self.latest.items()}
 
     def handed_down(self, alone: Scene, centre: np.ndarray) -> "Album":
@@ -100,9 +100,9 @@ class Album:
             seen, direction = sight(alone, parts_from_camera(viewpoint, mean[None]), 0, viewpoint, mean)
             return replace(keyframe, mean=mean, seen=seen, direction=direction)
 
-        album, originals = Album(), {id(keyframe): keyframe for keyframe in [*self._keyframes, *self.latest.values()]}
+        album, originals = Album(), {id(keyframe): keyframe for keyframe in [*self.keyframes, *self.latest.values()]}
         copies = {key: adapted(keyframe) for key, keyframe in originals.items()}
         album.latest = {camera: copies[id(keyframe)] for camera, keyframe in self.latest.items()}
-        for keyframe in self._keyframes:
+        for keyframe in self.keyframes:
             album.store(copies[id(keyframe)])
         return album

@@ -12,11 +12,12 @@ from mer_tracker_ros.sync.measurements import DepthView, FrameView, Viewpoint
 from mer_tracker_ros.tracking.columns import joined, picked
 from mer_tracker_ros.tracking.depth_fit import DEPTH_NOISE_PX, depths_at
 from mer_tracker_ros.tracking.growth import CELL_PX, grow
-from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_along
+from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_along, level_of
 
 _STEREO_NOISE_PX = 1.0
 _SEED_SCORE, _GROW_SCORE, _MIN_CELLS = 0.65, 0.62, 10
 _ON_SURFACE_PX = 8.0
+_ALIKE_PX, _SECONDED = 4.0, 0.2
 _MAX_PARTNERS = 2
 _CANDIDATES = 2  # per ray and other view
 
@@ -132,7 +133,7 @@ def pixel_size_m(snapshot: Snapshot, xyz: np.ndarray) -> tuple[float, float]:
 
 
 def _eye(view: FrameView) -> Eye:
-    level = 1 if view.viewpoint.lens[0] > 1200 else 0  # so that a patch covers about the same angle in any camera
+    level = level_of(view.viewpoint.lens)
     return Eye(view.pyramid[level], 0.5**level, view.viewpoint.lens, view.viewpoint.camera_from_world)
 
 
@@ -154,5 +155,13 @@ def _on_surface(rays: Rays, candidates: np.ndarray, surface_xyz: np.ndarray) -> 
     distance_m, rows = candidates[..., 0], np.arange(len(candidates))
     gap_m = KDTree(surface_xyz).query(rays.origin[:, None] + rays.direction[:, None] * distance_m[..., None])[0]
     score = np.where(gap_m < _ON_SURFACE_PX * rays.pixel_rad[:, None] * distance_m, candidates[..., SCORE], -1)
+    # Repeated texture matches at many depths, but in two other views at one only.
+    view_of = np.arange(candidates.shape[1]) // _CANDIDATES
+    alike = (
+        np.abs(distance_m[:, :, None] - distance_m[:, None])
+        < _ALIKE_PX * (rays.pixel_rad[:, None] * distance_m)[..., None]
+    )
+    seconded = (alike & (view_of[:, None] != view_of) & (candidates[:, None, :, SCORE] > _GROW_SCORE)).any(axis=2)
+    score += _SECONDED * seconded * (score > 0)
     best = score.argmax(axis=1)
     return rays.lifted(np.where(score[rows, best] > _GROW_SCORE, distance_m[rows, best], np.nan), _STEREO_NOISE_PX)

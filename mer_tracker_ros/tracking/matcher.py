@@ -63,6 +63,17 @@ def missing_blur(wanted: Pixel, present: Pixel) -> Pixel:
 
 
 @kernel
+def bilinear(image: np.ndarray, u: float, v: float) -> np.float32:
+    column, row, one = int(u), int(v), np.uint64(1)
+    right, down = np.float32(u - column), np.float32(v - row)
+    x, y = np.uint64(column), np.uint64(row)
+    a, b = np.float32(image[y, x]), np.float32(image[y, x + one])
+    c, d = np.float32(image[y + one, x]), np.float32(image[y + one, x + one])
+    top = a + right * (b - a)
+    return top + down * (c + right * (d - c) - top)
+
+
+@kernel
 def sample_patch(image: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, patch: np.ndarray) -> bool:
     """Fill `patch` from around `centre`, smeared along `blur` (in this image's pixels). False if it does not fit."""
     reach_u = PATCH_RADIUS * (abs(warp[0]) + abs(warp[1])) + abs(blur[0]) / 2 + 0.01
@@ -72,7 +83,7 @@ def sample_patch(image: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, patc
     ):
         return False
     taps = min(1 + int(math.sqrt(blur[0] ** 2 + blur[1] ** 2) / 2.0), 6)
-    weight, one = np.float32(1 / taps), np.uint64(1)
+    weight = np.float32(1 / taps)
     for k in range(PATCH * PATCH):
         patch[k] = 0
     for tap in range(taps):
@@ -81,13 +92,7 @@ def sample_patch(image: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, patc
             u = centre[0] + phase * blur[0] + (i - PATCH_RADIUS) * warp[1] - PATCH_RADIUS * warp[0]
             v = centre[1] + phase * blur[1] + (i - PATCH_RADIUS) * warp[3] - PATCH_RADIUS * warp[2]
             for j in range(PATCH):
-                column, row = int(u), int(v)
-                right, down = np.float32(u - column), np.float32(v - row)
-                x, y = np.uint64(column), np.uint64(row)
-                a, b = np.float32(image[y, x]), np.float32(image[y, x + one])
-                c, d = np.float32(image[y + one, x]), np.float32(image[y + one, x + one])
-                top = a + right * (b - a)
-                patch[i * PATCH + j] += weight * (top + down * (c + right * (d - c) - top))
+                patch[i * PATCH + j] += weight * bilinear(image, u, v)
                 u, v = u + warp[0], v + warp[2]
     return True
 

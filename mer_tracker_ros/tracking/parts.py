@@ -56,6 +56,7 @@ class Points(NamedTuple):
     part: np.ndarray
     local: np.ndarray  # in the part's axes
     sight: np.ndarray  # in the same, from the camera that it was asked for in; zero if it was given in 3D
+    soundings: np.ndarray  # how often its depth along that has been looked for
     surfel: np.ndarray  # the nearest, counted from the part's first
     has_side: np.ndarray  # that surfel's normal can be trusted to say which cameras see the point
 
@@ -73,6 +74,7 @@ def new_points(t_ns: int, xyz: np.ndarray, sigma_m: np.ndarray, ids: np.ndarray 
         nowhere,
         xyz.copy(),
         np.zeros_like(xyz),
+        np.zeros(count, np.int64),
         nowhere.copy(),
         np.ones(count, np.bool_),
     )
@@ -100,16 +102,21 @@ class PartTable:
         self.looks = [joined(looks, new_looks(len(points.id))) for looks in self.looks]
         return np.arange(len(self.points.id) - len(points.id), len(self.points.id))
 
+    def sum_by_part(self, values: np.ndarray | float) -> np.ndarray:
+        """Of one value per point."""
+        weights = np.broadcast_to(values, self.points.part.shape)
+        return np.bincount(self.points.part, weights, len(self.parts.resting))
+
     def needy_parts(self) -> np.ndarray:
         """Those with too few points to have a shape."""
-        return np.bincount(self.points.part, minlength=len(self.parts.resting)) < _FEW_POINTS
+        return self.sum_by_part(1) < _FEW_POINTS
 
     def adrift_parts(self) -> np.ndarray:
         return self.parts.doubt > _ADRIFT_DOUBT
 
     def whole_parts(self) -> np.ndarray:
         """Those that are known to cover their body."""
-        is_given = np.bincount(self.points.part, self.points.sigma_m, len(self.parts.resting)) == 0
+        is_given = self.sum_by_part(self.points.sigma_m) == 0
         return self.scene.has_shape & (self.scene.occludes | is_given) & ~self.needy_parts() & ~self.adrift_parts()
 
     def in_world(self, rows: np.ndarray, motion: Motion) -> tuple[np.ndarray, np.ndarray]:

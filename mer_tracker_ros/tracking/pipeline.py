@@ -13,6 +13,7 @@ from mer_tracker_ros.tracking.lifting import Snapshot
 from mer_tracker_ros.tracking.parts import Points
 from mer_tracker_ros.tracking.query_queue import QueryQueue
 from mer_tracker_ros.tracking.recent_images import RecentImages
+from mer_tracker_ros.tracking.recovery import Recovery
 from mer_tracker_ros.tracking.regrouping import parting_groups
 from mer_tracker_ros.tracking.rest import settle, still_parts
 from mer_tracker_ros.tracking.scouting import Scout
@@ -40,7 +41,7 @@ class Pipeline3D:
         self._scout = Scout(may_use_stereo=free_ids is not None)
         self._seeder = Seeder(config.max_points, free_ids) if free_ids else None
         self._viewpoints: list[Viewpoint] = []
-        self._regrouped_ns = 0
+        self._recovery, self._regrouped_ns = Recovery(), 0
 
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
@@ -91,11 +92,15 @@ class Pipeline3D:
         settle(table, t_ns, motion, findings.agreement > _SETTLED_SHARE)
         if before or t_ns - self._regrouped_ns > 2 * self._images.period_s * NS_PER_S:
             self._regrouped_ns = t_ns
+            self._follower.sound_pixels()
+            if (frames := self._images.at(t_ns)).frames:
+                self._recovery.try_one(self._follower, frames)
+                motion = self._kalman.estimate(t_ns)
             if self._seeder:
                 self._seeder.top_up(table, t_ns, motion)
             self._follower.regroup(parting_groups(table, motion, self._fusion.cut_gains()), t_ns)
             if (wanted := wanting_support(table) & ~table.parts.resting).any():
-                give_support(self._follower, wanted, self._images.at(t_ns), t_ns, at_rest=False)
+                give_support(self._follower, wanted, frames, t_ns, at_rest=False)
         self._stopwatch.lap("3D fusion")
 
     def _explore(self, before: Snapshot, after: Snapshot) -> None:
@@ -106,8 +111,7 @@ class Pipeline3D:
         motion = self._kalman.estimate(t_ns)
         survey = self._scout.survey(self._images, before, after, table, motion, self._kalman.estimate(now_ns))
         if survey and survey.bodies:
-            first_part, newcomers = len(motion.mean), self._queries.place_on(survey)
-            groups = adopt(table, survey, motion, newcomers)
+            first_part, groups = len(motion.mean), adopt(table, survey, motion, self._queries.place_on(survey))
             self._kalman.add(t_ns, *self._fusion.add_parts(t_ns, groups, self._viewpoints, is_scouted=True))
             self._fusion.check_sides(table.points.part >= first_part, self._kalman.estimate(t_ns), self._viewpoints)
             self._follower.take_first_pictures(before.frames.values(), first_part)

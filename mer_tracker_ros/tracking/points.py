@@ -139,39 +139,3 @@ def spaced_out(xyz: np.ndarray, taken: np.ndarray, spacing_m: float) -> np.ndarr
                     keep[n] = False
                     break
     return keep
-
-
-@kernel
-def slide_onto_surface(
-    xyz: np.ndarray,
-    normal: np.ndarray,
-    surfel_sigma_m: np.ndarray,
-    trust: np.ndarray,
-    rows: np.ndarray,
-    local: np.ndarray,
-    sight: np.ndarray,
-    sigma_m: np.ndarray,
-    surfel: np.ndarray,
-    pixel_m: float,
-    reach_px: float,
-) -> None:
-    """Moves these points along their lines of sight, onto the surfels around those lines."""
-    for n in rows:
-        point, ray = row_of(local, n), unit(row_of(sight, n))
-        total, shift, squares, best = 0.0, 0.0, 0.0, 0.0
-        for i in range(len(xyz)):
-            apart, facing = along(row_of(xyz, i), point, -1.0), -dot(row_of(normal, i), ray)
-            if facing < 0.1:
-                continue
-            ahead_m = dot(apart, ray)
-            aside2 = (dot(apart, apart) - 0.9 * ahead_m**2) / (reach_px * pixel_m) ** 2
-            weight = trust[i] * facing**2 / (surfel_sigma_m[i] ** 2 + pixel_m**2) / (1 + aside2) ** 4
-            gap_m = ahead_m + (-dot(apart, row_of(normal, i)) / facing - ahead_m) * min(facing / 0.4, 1.0)
-            total, shift = total + weight, shift + weight * gap_m
-            squares += weight * (gap_m**2 + (surfel_sigma_m[i] / max(facing, 0.3)) ** 2)
-            if weight > best:
-                best, surfel[n] = weight, i
-        if total > 0:
-            local[n, 0], local[n, 1], local[n, 2] = along(point, ray, shift / total)
-            sight[n, 0], sight[n, 1], sight[n, 2] = along(row_of(sight, n), ray, shift / total)
-            sigma_m[n] = max(0.6 * math.sqrt(squares / total - (shift / total) ** 2), 1.5 * pixel_m)

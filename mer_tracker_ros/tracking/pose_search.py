@@ -1,5 +1,6 @@
 """Finding one part in one set of frames."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +23,8 @@ _INDEPENDENT_MATCHES = 70.0
 _SLACK_PX, _SLACK_RAD, _SLACK_STRAIN = 3.0, 0.05, 1e-3  # so that a confident prediction cannot overrule the frames
 _ANCHORED_SHARE = 0.35
 _SURE_PX = 8.0
+_AS_PREDICTED_PX = 3.0
+_LATEST_SAMPLES = 32
 _CLEARLY_BETTER = 1.1
 _GOOD_SHARE = 0.5
 _MIN_WIDE_INLIERS = 10  # a wide search finds more by chance
@@ -74,7 +77,9 @@ class PoseSearch:
         slack = np.repeat([_SLACK_PX * pixel_m, _SLACK_RAD, _SLACK_STRAIN], [3, 3, 6])
         self.is_sure = bool(prior_cov[0, 0] < (_SURE_PX * pixel_m) ** 2)
         cov = prior_cov + np.diag(slack**2)
-        best = self._attempt(self.prior_mean, cov, 0, _NEAR)
+        best = self._attempt(self.prior_mean, cov, 0, _FINAL)
+        if best and best.share > _GOOD_SHARE and self._shift_m(best.fit.change) < _AS_PREDICTED_PX * pixel_m:
+            return best
         starts = [(self.prior_mean, 1), (self.prior_mean, 2)]
         if not self.is_sure:
             # After a long wait the part is as likely to be where it was last seen.
@@ -96,11 +101,18 @@ class PoseSearch:
         # Matched again from the found pose, the patches are warped and blurred more truly.
         return best and (self._attempt(best.mean, cov, 0, _FINAL) or best)
 
+    def _shift_m(self, change: np.ndarray) -> float:
+        return math.hypot(*change[:3]) + math.hypot(*change[3:]) * self.scene.radius_m[self.part] / 2
+
     def _attempt(self, around: np.ndarray, prior_cov: np.ndarray, coarser: int, effort: _Effort) -> Sighting | None:
         matches, count, tried = new_matches(effort.samples * len(self.pairings)), 0, []
         ends = [0]
         for pairing in self.pairings:
-            view, level, surfels = pairing.view, pairing.level + coarser, pairing.surfels[: effort.samples]
+            view, level, surfels = (
+                pairing.view,
+                pairing.level + coarser,
+                pairing.surfels[: effort.samples if pairing.is_anchor else min(effort.samples, _LATEST_SAMPLES)],
+            )
             floor_px = _ANCHOR_FLOOR_PX if pairing.is_anchor else _LATEST_FLOOR_PX
             settings = MatchSettings(
                 effort.search_px, _MIN_SCORE, _MIN_CONTRAST, floor_px, effort.measures_tilt, self.is_sure

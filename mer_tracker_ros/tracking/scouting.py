@@ -78,7 +78,7 @@ class Scout:
         ]
         survey = Survey(before, silhouettes, [])
         bodies = self._bodies(survey, [*silhouettes.values(), *filter(None, from_events)], table, then)
-        untracked = np.bincount(table.points.part, table.points.is_track, len(then.mean)) == 0
+        untracked = table.sum_by_part(table.points.is_track) == 0
         return replace(survey, bodies=bodies[: max(_MAX_FOLLOWED - int(untracked.sum()), 0)])
 
     def _bodies(self, survey: Survey, silhouettes: list[Silhouette], table: PartTable, motion: Motion) -> list[Body]:

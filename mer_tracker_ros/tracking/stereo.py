@@ -19,7 +19,15 @@ from mer_tracker_ros.geometry.rigid import (
     unit,
 )
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.matcher import NO_BLUR, PATCH, PATCH_RADIUS, correlate_rows, normalize_patch, sample_patch
+from mer_tracker_ros.tracking.matcher import (
+    NO_BLUR,
+    PATCH,
+    PATCH_RADIUS,
+    bilinear,
+    correlate_rows,
+    normalize_patch,
+    sample_patch,
+)
 from mer_tracker_ros.tracking.scene import pixel_of
 
 # How one view's patch may be stretched and sheared along the epipolar line in the other.
@@ -42,6 +50,11 @@ class Eye(NamedTuple):
     scale: float  # its pixels per raw pixel
     lens: np.ndarray
     camera_from_world: np.ndarray
+
+
+def level_of(lens: np.ndarray) -> int:
+    """So that a patch covers about the same angle in any camera."""
+    return 1 if lens[0] > 1200 else 0
 
 
 # A candidate is a row: the distance along the ray, the normal, and its score.
@@ -101,7 +114,7 @@ def _strip(
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """What `b` shows along a ray from `a`, as PATCH rows; per column the angle between the rays; and their count."""
     strip, angles, count = np.zeros((PATCH, _MAX_COLUMNS), np.float32), np.empty(_MAX_COLUMNS), 0
-    pose, origin, image, one = affine_of(b.camera_from_world), centre_of(a), b.image, np.uint64(1)
+    pose, origin, image = affine_of(b.camera_from_world), centre_of(a), b.image
     up, ahead_m, aside_m = _epipolar(a, b, ray)
     margin = (PATCH_RADIUS + 1) * spacing
     angle = max(math.atan2(aside_m, far_m - ahead_m) - margin, _MIN_ANGLE)
@@ -117,12 +130,7 @@ def _strip(
         is_inside = reach <= u < image.shape[1] - 1 - reach and reach <= v < image.shape[0] - 1 - reach
         if is_inside and 1 / _MAX_RANGE_RATIO < range_ratio < _MAX_RANGE_RATIO:
             for i in range(PATCH):
-                x, y = u + (i - PATCH_RADIUS) * du, v + (i - PATCH_RADIUS) * dv
-                column, row = np.uint64(x), np.uint64(y)
-                right, down = x - int(x), y - int(y)
-                top = image[row, column] * (1 - right) + image[row, column + one] * right
-                bottom = image[row + one, column] * (1 - right) + image[row + one, column + one] * right
-                strip[i, count] = top + down * (bottom - top) - 128
+                strip[i, count] = bilinear(image, u + (i - PATCH_RADIUS) * du, v + (i - PATCH_RADIUS) * dv) - 128
             angles[count], count = angle, count + 1
         elif count:
             break

@@ -1,0 +1,66 @@
+"""Recognizes lost parts among the bodies that have been found since, and moves their tracks onto those."""
+
+from collections import Counter
+
+import numpy as np
+
+from mer_tracker_ros.messages import NS_PER_S
+from mer_tracker_ros.tracking.following import Follower
+from mer_tracker_ros.tracking.lifting import Snapshot
+from mer_tracker_ros.tracking.parts import PartTable
+from mer_tracker_ros.tracking.pixel_points import SOUNDED_PX
+
+_SIZE_RATIO = 1.6
+_MAX_TRIES = 3  # per pair
+_MAX_HOST_DOUBT = 0.5
+_EVERY_NS = NS_PER_S // 40
+
+
+class Recovery:
+    def __init__(self) -> None:
+        self._tries: Counter[tuple[int, int]] = Counter()  # by the ids of the lost part and its possible host
+        self._next_ns = 0
+
+    def try_one(self, follower: Follower, snapshot: Snapshot) -> None:
+        """One pair at a time, as each takes about as long as a set of frames."""
+        table, t_ns = follower.table, snapshot.t_ns
+        if t_ns < self._next_ns or not table.adrift_parts().any():
+            return
+        motion, ids = follower.kalman.estimate(t_ns), table.scene.part_ids.tolist()
+        self._tries = Counter({pair: count for pair, count in self._tries.items() if {*pair} <= {*ids}})
+        ranked = sorted(
+            (
+                self._tries[ids[lost], ids[host]],
+                np.linalg.norm(motion.mean[lost, :3] - motion.mean[host, :3]),
+                lost,
+                host,
+            )
+            for lost, host in _alike(table)
+        )
+        if not ranked or ranked[0][0] >= _MAX_TRIES:
+            return
+        (_, _, lost, host), self._next_ns = ranked[0], t_ns + _EVERY_NS
+        self._tries[ids[lost], ids[host]] += 1
+        guess = np.zeros_like(motion.mean[lost])
+        guess[:3], guess[3:6], guess[12:18] = motion.mean[host, :3], motion.mean[lost, 3:6], motion.mean[host, 12:18]
+        if (found := follower.find_again(lost, list(snapshot.frames.values()), guess)) is not None:
+            rows, means = np.flatnonzero((table.points.part == lost) & table.points.is_track), motion.mean.copy()
+            means[lost] = found
+            table.detach(rows, *table.in_world(rows, motion._replace(mean=means)))
+            table.attach(rows, host, motion.mean[host])
+            table.points.sigma_m[rows] = np.maximum(table.points.sigma_m[rows], SOUNDED_PX * table.parts.pixel_m[host])
+            follower.end_parts(t_ns)
+
+
+def _alike(table: PartTable) -> list[tuple[int, int]]:
+    """Each lost part that has tracks, with each younger scouted part of about its size."""
+    scene, parts = table.scene, table.parts
+    size_m = np.add.reduceat(np.linalg.norm(scene.xyz, axis=1), scene.first_surfel[:-1]) / np.diff(scene.first_surfel)
+    is_lost = table.adrift_parts() & (table.sum_by_part(table.points.is_track) > 0) & scene.is_solid & scene.occludes
+    is_host = parts.is_scouted & ~parts.resting & (parts.doubt < _MAX_HOST_DOUBT) & scene.is_solid
+    return [
+        (lost, host)
+        for lost in np.flatnonzero(is_lost).tolist()
+        for host in np.flatnonzero(is_host).tolist()
+        if parts.woken_ns[host] > parts.woken_ns[lost] and 1 / _SIZE_RATIO < size_m[lost] / size_m[host] < _SIZE_RATIO
+    ]
