@@ -12,13 +12,10 @@ from mer_tracker_ros.tracking.fusion_3d import PART_DYNAMICS, Fusion3D
 from mer_tracker_ros.tracking.image_relocalizer import Findings, ImageRelocalizer
 from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.motion import NOTHING, Motion
-from mer_tracker_ros.tracking.pixel_points import SOUNDED_PX, move_along_sight, unsure_pixels
 from mer_tracker_ros.tracking.regrouping import regroup
 from mer_tracker_ros.tracking.rest import take_rest_looks
 from mer_tracker_ros.tracking.still_world import new_looks
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
-
-_MAX_SOUNDINGS, _MAX_SOUNDING_DOUBT = 4, 0.5
 
 
 @dataclass
@@ -90,20 +87,6 @@ class Follower:
 
     def find_again(self, part: int, views: Sequence[FrameView], guess: np.ndarray) -> np.ndarray | None:
         return self._relocalizer.find_again(views, self.table.scene, part, guess, float(self.table.parts.pixel_m[part]))
-
-    def sound_pixels(self) -> None:
-        """Look for the depth of the unsure pixel points in their parts' own pictures."""
-        table, points, parts = self.table, self.table.points, self.table.parts
-        wanted = unsure_pixels(table) & (points.soundings < _MAX_SOUNDINGS)
-        wanted &= (~parts.resting & (parts.doubt < _MAX_SOUNDING_DOUBT))[points.part]
-        for part in np.unique(points.part[wanted]).tolist():
-            rows, part_id = np.flatnonzero(wanted & (points.part == part)), int(table.scene.part_ids[part])
-            radius_m = float(table.scene.radius_m[part])
-            shift_m, tried = self._relocalizer.sound(part_id, points.local[rows], points.sight[rows], radius_m)
-            points.soundings[rows] += tried
-            found = np.isfinite(shift_m)
-            move_along_sight(points, rows[found], shift_m[found])
-            points.sigma_m[rows[found]] = SOUNDED_PX * parts.pixel_m[part]
 
     def take_first_pictures(self, views: Iterable[FrameView], first_part: int) -> None:
         table, count = self.table, len(self.table.parts.resting)

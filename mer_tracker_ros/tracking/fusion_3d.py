@@ -129,7 +129,8 @@ class Fusion3D:
                     shape.relaxed_ns = evidence.t_ns
                     relax(surface.xyz, surface.normal, surface.sigma_m, shape.belief)
                     relaxed[part] = True
-        follow_surfaces(self.table, relaxed)
+        if relaxed.any():
+            follow_surfaces(self.table, relaxed)
 
     def cut_gains(self) -> dict[int, np.ndarray]:
         """By part, the running mean of `hinges.cut_gains`."""

@@ -30,7 +30,6 @@ from mer_tracker_ros.tracking.motion import (
 from mer_tracker_ros.tracking.pose_search import MIN_INLIERS, Pairing, PoseSearch, Sighting
 from mer_tracker_ros.tracking.scene import Outlook, Scene, build_scene, parts_from_camera, surface_of, visible_surfels
 from mer_tracker_ros.tracking.solver import INLIER_CHI2, Fit, fit_motion
-from mer_tracker_ros.tracking.sounding import sound
 from mer_tracker_ros.tracking.surface import MAX_SURFELS, MIN_TRUST
 from mer_tracker_ros.tracking.surface_fit import SurfaceCorrection
 from mer_tracker_ros.tracking.turn_search import likely_poses
@@ -130,11 +129,6 @@ class ImageRelocalizer:
             if found and found.share > _RECOVERY_SHARE and found.fit.inliers >= _RECOVERY_INLIERS:
                 return found.mean
         return None
-
-    def sound(
-        self, part_id: int, local: np.ndarray, sight: np.ndarray, radius_m: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return sound(self._albums.get(part_id) or Album(), local, sight, radius_m)
 
     def remember(
         self, step: FrameStep, scene: Scene, motion: Motion, kind: np.ndarray, adrift: np.ndarray, first_part: int = 0

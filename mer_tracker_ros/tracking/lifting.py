@@ -12,14 +12,14 @@ from mer_tracker_ros.sync.measurements import DepthView, FrameView, Viewpoint
 from mer_tracker_ros.tracking.columns import joined, picked
 from mer_tracker_ros.tracking.depth_fit import DEPTH_NOISE_PX, depths_at
 from mer_tracker_ros.tracking.growth import CELL_PX, grow
-from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_along, level_of
+from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_along
 
 _STEREO_NOISE_PX = 1.0
 _SEED_SCORE, _GROW_SCORE, _MIN_CELLS = 0.65, 0.62, 10
 _ON_SURFACE_PX = 8.0
 _ALIKE_PX, _SECONDED = 4.0, 0.2
 _MAX_PARTNERS = 2
-_CANDIDATES = 2  # per ray and other view
+_CANDIDATES = 3  # per ray and other view
 
 
 class Rays(NamedTuple):
@@ -133,7 +133,7 @@ def pixel_size_m(snapshot: Snapshot, xyz: np.ndarray) -> tuple[float, float]:
 
 
 def _eye(view: FrameView) -> Eye:
-    level = level_of(view.viewpoint.lens)
+    level = 1 if view.viewpoint.lens[0] > 1200 else 0  # so that a patch covers about the same angle in any camera
     return Eye(view.pyramid[level], 0.5**level, view.viewpoint.lens, view.viewpoint.camera_from_world)
 
 

@@ -56,7 +56,6 @@ class Points(NamedTuple):
     part: np.ndarray
     local: np.ndarray  # in the part's axes
     sight: np.ndarray  # in the same, from the camera that it was asked for in; zero if it was given in 3D
-    soundings: np.ndarray  # how often its depth along that has been looked for
     surfel: np.ndarray  # the nearest, counted from the part's first
     has_side: np.ndarray  # that surfel's normal can be trusted to say which cameras see the point
 
@@ -74,7 +73,6 @@ def new_points(t_ns: int, xyz: np.ndarray, sigma_m: np.ndarray, ids: np.ndarray 
         nowhere,
         xyz.copy(),
         np.zeros_like(xyz),
-        np.zeros(count, np.int64),
         nowhere.copy(),
         np.ones(count, np.bool_),
     )

@@ -92,7 +92,6 @@ class Pipeline3D:
         settle(table, t_ns, motion, findings.agreement > _SETTLED_SHARE)
         if before or t_ns - self._regrouped_ns > 2 * self._images.period_s * NS_PER_S:
             self._regrouped_ns = t_ns
-            self._follower.sound_pixels()
             if (frames := self._images.at(t_ns)).frames:
                 self._recovery.try_one(self._follower, frames)
                 motion = self._kalman.estimate(t_ns)

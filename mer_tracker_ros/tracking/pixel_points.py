@@ -9,26 +9,18 @@ from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.tracking.parts import PartTable, Points
 from mer_tracker_ros.tracking.scene import Scene
 
-SOUNDED_PX = 1.3  # the uncertainty of a depth that has been matched
+_MATCHED_PX = 1.4  # a depth that stereo has matched is surer than this
 _MIN_SIGMA_PX, _REACH_PX = 1.5, 6.0  # of one that is read off the surfels around
-
-
-def unsure_pixels(table: PartTable) -> np.ndarray:
-    points = table.points
-    return points.sight.any(axis=1) & (points.sigma_m > (SOUNDED_PX + 0.1) * table.parts.pixel_m[points.part])
-
-
-def move_along_sight(points: Points, rows: np.ndarray, shift_m: np.ndarray) -> None:
-    shift = points.sight[rows] * (shift_m / np.linalg.norm(points.sight[rows], axis=1))[:, None]
-    points.local[rows] += shift
-    points.sight[rows] += shift
 
 
 def follow_surfaces(table: PartTable, changed: np.ndarray) -> None:
     """Puts the unsure points of the changed parts back on their surfels."""
-    points = table.points
-    rows = np.flatnonzero(unsure_pixels(table) & changed[points.part])
-    move_along_sight(points, rows, _gaps(table.scene, points, rows, table.parts.pixel_m))
+    points, pixel_m = table.points, table.parts.pixel_m
+    is_unsure = points.sight.any(axis=1) & (points.sigma_m > _MATCHED_PX * pixel_m[points.part])
+    rows = np.flatnonzero(is_unsure & changed[points.part])
+    shares = _gaps(table.scene, points, rows, pixel_m) / np.linalg.norm(points.sight[rows], axis=1)
+    points.local[rows] += points.sight[rows] * shares[:, None]
+    points.sight[rows] *= 1 + shares[:, None]
 
 
 @kernel

@@ -45,6 +45,10 @@ class RecentImages:
         steps.sort(key=lambda step: -abs(step.t_ns + NS_PER_S // SLICES_PER_S - t_ns))
         return {view.camera: view for step in steps for view in step.views}
 
+    def events_between(self, camera: int, first_ns: int, last_ns: int) -> list[EventView]:
+        steps = [step for step in self.tracked_after(first_ns) if isinstance(step, EventStep) and step.t_ns < last_ns]
+        return [view for step in steps for view in step.views if view.camera == camera]
+
     def preceding(self, snapshot: Snapshot) -> Snapshot:
         return Snapshot(
             {

@@ -8,7 +8,6 @@ from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.tracking.following import Follower
 from mer_tracker_ros.tracking.lifting import Snapshot
 from mer_tracker_ros.tracking.parts import PartTable
-from mer_tracker_ros.tracking.pixel_points import SOUNDED_PX
 
 _SIZE_RATIO = 1.6
 _MAX_TRIES = 3  # per pair
@@ -48,7 +47,7 @@ class Recovery:
             means[lost] = found
             table.detach(rows, *table.in_world(rows, motion._replace(mean=means)))
             table.attach(rows, host, motion.mean[host])
-            table.points.sigma_m[rows] = np.maximum(table.points.sigma_m[rows], SOUNDED_PX * table.parts.pixel_m[host])
+            table.points.sigma_m[rows] = np.maximum(table.points.sigma_m[rows], table.parts.pixel_m[host])
             follower.end_parts(t_ns)
 
 

@@ -17,7 +17,7 @@ from mer_tracker_ros.tracking.parts import PartTable
 from mer_tracker_ros.tracking.points import to_part_frame
 from mer_tracker_ros.tracking.prospecting import find_along, rays_within
 from mer_tracker_ros.tracking.recent_images import RecentImages
-from mer_tracker_ros.tracking.silhouettes import Silhouette, silhouette_of
+from mer_tracker_ros.tracking.silhouettes import Silhouette, silhouette_of, without_trail
 from mer_tracker_ros.tracking.survey import BURIED, Body, Survey
 
 _MIN_WAIT_NS, _MAX_WAIT_NS = NS_PER_S // 40, NS_PER_S // 2
@@ -70,12 +70,15 @@ class Scout:
                 )
             )
         }
-        around = [images.events_near(one.t_ns) for one in others]
-        from_events = [
-            silhouette_of(view, [views[camera] for views in around], near_m)
-            for camera, view in images.events_near(before.t_ns).items()
-            if camera not in silhouettes and all(camera in views for views in around)
-        ]
+        around, from_events = [images.events_near(one.t_ns) for one in others], []
+        for camera, events in images.events_near(before.t_ns).items():
+            if camera not in silhouettes and all(camera in views for views in around):
+                silhouette = silhouette_of(events, [views[camera] for views in around], near_m)
+                if silhouette and has_started:
+                    silhouette = without_trail(
+                        silhouette, events, images.events_between(camera, before.t_ns, after.t_ns)
+                    )
+                from_events.append(silhouette)
         survey = Survey(before, silhouettes, [])
         bodies = self._bodies(survey, [*silhouettes.values(), *filter(None, from_events)], table, then)
         untracked = table.sum_by_part(table.points.is_track) == 0

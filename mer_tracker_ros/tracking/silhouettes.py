@@ -15,6 +15,7 @@ _View = TypeVar("_View", FrameView, EventView)
 
 _MAX_FOCAL_PX, _MAX_WIDTH_PX = 400, 512  # outlines are found at about this resolution
 _MIN_GREY_LEVELS, _MIN_FIRING = 2.5, 50  # the second is of 255
+_EARLY, _DENSE = 0.6, 120  # of the pixels that fire in the end, and of 255
 _NOISES = 3.0
 _MAX_SHARE = 0.5  # more than this is a change of light, or a shaken camera
 _FRAME_GAP, _EVENT_GAP = 5, 7  # narrower gaps are closed
@@ -38,13 +39,25 @@ def silhouette_of(view: _View, others: Sequence[_View], near_m: float, coarser: 
     elif any(_has_moved(view.viewpoint, other.viewpoint) for other in others):
         return None
     else:
-        changes, gap = [_event_change(view, other, level) for other in others], _EVENT_GAP
+        changes, gap = [_above_noise(_firing(view, other, level), _MIN_FIRING) for other in others], _EVENT_GAP
     mask = np.logical_and.reduce(changes).view(np.uint8)
     mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((gap >> coarser | 1,) * 2, np.uint8))
     outlines = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     cv2.drawContours(mask, outlines, -1, (1,), cv2.FILLED)
     mask = cv2.erode(mask, np.ones((3, 3), np.uint8))  # takes back what smoothing added
     return Silhouette(mask, 0.5**level, view.viewpoint) if cv2.countNonZero(mask) < _MAX_SHARE * mask.size else None
+
+
+def without_trail(silhouette: Silhouette, first: EventView, later: Sequence[EventView]) -> Silhouette:
+    """For a motion that starts after `first`: leaves out the pixels that fire densely, but only towards the end."""
+    fired = np.array([np.count_nonzero(view.sums[0][::4, ::4] != first.sums[0][::4, ::4]) for view in later])
+    if not (later and (early := silhouette_of(first, [later[int(np.argmax(fired >= _EARLY * fired[-1]))]], 0.0))):
+        return silhouette
+    is_dense = _firing(first, later[-1], round(-math.log2(silhouette.scale))) > _DENSE
+    mask = silhouette.mask & (early.mask | ~cv2.dilate(is_dense.view(np.uint8), np.ones((3, 3), np.uint8)))
+    return silhouette._replace(
+        mask=cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((_FRAME_GAP, _FRAME_GAP), np.uint8))
+    )
 
 
 def some_pixels(mask: np.ndarray, most: int) -> tuple[np.ndarray, float]:
@@ -98,6 +111,7 @@ def _as_seen_from(viewpoint: Viewpoint, other: FrameView, level: int, near_m: fl
         yield cv2.remap(image, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
 
 
-def _event_change(view: EventView, other: EventView, level: int) -> np.ndarray:
+def _firing(view: EventView, other: EventView, level: int) -> np.ndarray:
+    """How many of the pixels around have fired in between, of 255."""
     fired = cv2.compare(view.sums[0], other.sums[0], cv2.CMP_NE)
-    return _above_noise(cv2.blur(fired, (3 << level, 3 << level))[:: 1 << level, :: 1 << level], _MIN_FIRING)
+    return cv2.blur(fired, (3 << level, 3 << level))[:: 1 << level, :: 1 << level]

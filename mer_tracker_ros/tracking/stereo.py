@@ -52,11 +52,6 @@ class Eye(NamedTuple):
     camera_from_world: np.ndarray
 
 
-def level_of(lens: np.ndarray) -> int:
-    """So that a patch covers about the same angle in any camera."""
-    return 1 if lens[0] > 1200 else 0
-
-
 # A candidate is a row: the distance along the ray, the normal, and its score.
 SCORE, CANDIDATE = 4, 5
 
