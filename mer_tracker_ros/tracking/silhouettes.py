@@ -54,7 +54,7 @@ def without_trail(silhouette: Silhouette, first: EventView, later: Sequence[Even
     if not (later and (early := silhouette_of(first, [later[int(np.argmax(fired >= _EARLY * fired[-1]))]], 0.0))):
         return silhouette
     is_dense = _firing(first, later[-1], round(-math.log2(silhouette.scale))) > _DENSE
-    mask = silhouette.mask & (early.mask | ~cv2.dilate(is_dense.view(np.uint8), np.ones((3, 3), np.uint8)))
+    mask = silhouette.mask & (early.mask | (cv2.dilate(is_dense.view(np.uint8), np.ones((3, 3), np.uint8)) == 0))
     return silhouette._replace(
         mask=cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((_FRAME_GAP, _FRAME_GAP), np.uint8))
     )
