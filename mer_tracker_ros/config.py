@@ -18,8 +18,8 @@ class Config(BaseModel):
     max_points: int = Field(
         default=256, ge=1, le=MAX_POINTS, description="How many points the tracker chooses when it has no queries."
     )
-    self_calibration: Literal["on", "off"] = Field(
-        default="on", description="Correct each camera's small turn and time offset while tracking."
+    self_calibration: bool = Field(
+        default=True, description="Correct each camera's small turn and time offset while tracking."
     )
     preset: Literal["realtime", "accurate"] = Field(
         default="realtime",

@@ -49,7 +49,7 @@ def clean(scene):
 
 def test_a_sound_rig_is_left_exactly_as_it_is(scene, clean):
     assert clean[1] == {}
-    np.testing.assert_array_equal(clean[2].xyz, tracked(scene, self_calibration="off")[2].xyz)
+    np.testing.assert_array_equal(clean[2].xyz, tracked(scene, self_calibration=False)[2].xyz)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_wrong_camera_is_named_measured_and_corrected(scene, clean, caplog, na
     assert list(found) == [name] and f"camera {name} is" in caplog.text
     assert found[name].turn_deg == pytest.approx(turn_deg, abs=0.1)
     assert found[name].late_ms == pytest.approx(late_ms, abs=2.5 if "event" in name else 1)
-    assert score > max(clean[0] - 4, tracked(scene, name, fault, self_calibration="off")[0] + 1)
+    assert score > max(clean[0] - 4, tracked(scene, name, fault, self_calibration=False)[0] + 1)
     np.testing.assert_array_equal(tracks.xyz, tracked(scene, name, fault, by_hand=True)[2].xyz)
 
 
@@ -69,7 +69,7 @@ def test_frames_that_are_all_late_are_put_on_the_events_clock(scene):
     names = ["rgb0", "rgb1", "rgb2", "rgb3"]
     score, found, _ = tracked(scene, names, late(12))
     assert [found[name].late_ms for name in names] == pytest.approx([12] * 4, abs=3)
-    assert score > tracked(scene, names, late(12), self_calibration="off")[0] + 10
+    assert score > tracked(scene, names, late(12), self_calibration=False)[0] + 10
 
 
 def test_a_camera_past_correcting_is_named_and_left_out(scene, caplog):

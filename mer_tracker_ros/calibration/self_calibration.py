@@ -47,6 +47,11 @@ def corrected_keyframe(keyframe: Keyframe, error: np.ndarray) -> Keyframe:
     return replace(keyframe, viewpoint=viewpoint, dt_s=keyframe.dt_s - float(error[LATE]))
 
 
+def spoils_poses(error: np.ndarray) -> bool:
+    """Whether the poses that were found while a camera had this error are better forgotten."""
+    return bool(np.linalg.norm(error[:LATE]) > np.radians(0.17))
+
+
 class SelfCalibration:
     """It changes only with the ticks that it is shown, so tracks stay causal and repeatable."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.calibration.residuals import Residuals, residuals_of
-from mer_tracker_ros.calibration.self_calibration import corrected_keyframe
+from mer_tracker_ros.calibration.self_calibration import corrected_keyframe, spoils_poses
 from mer_tracker_ros.geometry.lens import project_point
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, DepthView, FrameStep, FrameView
@@ -174,6 +174,8 @@ class ImageRelocalizer:
         """Corrects the stored pictures of a camera that was found to have this further error."""
         for album in self._albums.values():
             album.change(camera, lambda keyframe: corrected_keyframe(keyframe, error))
+            if spoils_poses(error):
+                album.forget_moving()
 
     def hand_down(self, scene: Scene, parents: np.ndarray, centres: np.ndarray) -> None:
         """The scene's last parts were made from these, with their centres at these places in them."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mer_tracker_ros.sync.measurements import Viewpoint
-from mer_tracker_ros.tracking.motion import recentred_mean
+from mer_tracker_ros.tracking.motion import PART_DOF, recentred_mean
 from mer_tracker_ros.tracking.scene import Scene, parts_from_camera, visible_surfels
 from mer_tracker_ros.tracking.surface import MAX_SURFELS
 from mer_tracker_ros.tracking.surfel_matching import Shot
@@ -91,6 +91,11 @@ class Album:
         new = {id(one): changed(one) for one in [*self.keyframes, *self.latest.values()] if one.camera == camera}
         self.keyframes = [new.get(id(one), one) for one in self.keyframes]
         self.latest = {source: new.get(id(one), one) for source, one in self.latest.items()}
+
+    def forget_moving(self) -> None:
+        """Keeps only the pictures of the part at rest, if there are any."""
+        if kept := [index for index, keyframe in enumerate(self._keyframes) if not keyframe.mean[PART_DOF:].any()]:
+            self._keyframes, self._directions = [self._keyframes[index] for index in kept], self._directions[kept]
 
     def handed_down(self, alone: Scene, centre: np.ndarray) -> "Album":
         """For a part made from this one, with its centre there. `alone` holds just that part."""

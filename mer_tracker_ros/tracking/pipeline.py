@@ -34,7 +34,7 @@ class Pipeline3D:
         """With `free_ids` it chooses points itself."""
         self._stopwatch, self._latency_ns = stopwatch, round(config.latency_ms * 1e6)
         self._has_events = any(camera.has_events for camera in rig.cameras)
-        self.calibration = SelfCalibration(rig, config.self_calibration == "on")
+        self.calibration = SelfCalibration(rig, config.self_calibration)
         self._follower = Follower(stages, len(rig.cameras), stopwatch, self.calibration, config.learned_weights)
         self._kalman, self._fusion, self._table = stages.kalman, self._follower.fusion, self._follower.table
         self._images, self._queries = RecentImages(), QueryQueue(rig)
