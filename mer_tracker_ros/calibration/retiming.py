@@ -14,7 +14,7 @@ from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import DepthView, EventStep, EventView, FrameStep, FrameView, Tick, Viewpoint
 
 _TOGETHER_NS = 500_000
-_REACH_NS = 13_000_000  # a part's rate carries it this far well enough
+_REACH_NS = 17_000_000  # a part's rate carries it this far well enough
 _SAME_PERIOD_NS = 2_000_000
 _NEAR_NS = 3_000_000
 _PATIENCE_NS = 4_000_000
@@ -34,6 +34,7 @@ class Retimer:
         self._latest: dict[int, tuple[int, int]] = {}  # by camera: stamp and period
         self._shift_ns: dict[int, int] = {}  # by camera: how far its stamps lie behind the step that it joins
         self._held: list[tuple[int, FrameView]] = []  # with that step's time
+        self.is_wary = False  # of some camera
         self._early: list[EventStep] = []  # whose corrected time is still to come
 
     def corrected(self, tick: Tick, errors: np.ndarray, left_out: Collection[int]) -> Tick:
@@ -68,7 +69,7 @@ class Retimer:
         new = [view for view in (*due, *ahead) if self._take(view)]
         if new:
             self._shift_ns = self._shifts_ns(errors[:, LATE] * NS_PER_S)
-        if not (self._held or self._shift_ns or errors.any() or len(new) != len(due)):
+        if not (self._held or self._shift_ns or self.is_wary or errors.any() or len(new) != len(due)):
             return None
         self._held += [(view.t_ns - self._shift_ns.get(view.camera, 0), view) for view in new]
         self._held.sort(key=lambda held: (held[0], held[1].camera))
@@ -80,7 +81,7 @@ class Retimer:
                 view for t_ns, view in self._held if t_ns - first_ns <= _TOGETHER_NS + _NEAR_NS * bool(self._shift_ns)
             ]
             true_ns = [view.t_ns - round(errors[view.camera, LATE] * NS_PER_S) for view in views]
-            if min(first_ns, *true_ns) > horizon_ns or self._awaits(first_ns, views, tick.t_ns):
+            if min(first_ns, *true_ns) > horizon_ns or self._awaits(first_ns, tick.t_ns):
                 break
             del self._held[: len(views)]
             steps += _corrected_frames(views, true_ns, errors)
@@ -121,14 +122,14 @@ class Retimer:
                 shifts_ns[camera] = phase_ns
         return shifts_ns
 
-    def _awaits(self, t_ns: int, views: list[FrameView], now_ns: int) -> bool:
-        return any(
-            all(view.camera != camera for view in views)
-            and abs(sum(self._latest[camera]) - shift_ns - t_ns) < _NEAR_NS
-            and now_ns < t_ns + shift_ns + _PATIENCE_NS
-            for camera, shift_ns in self._shift_ns.items()
-            if 0 < shift_ns < _REACH_NS
-        )
+    def _awaits(self, t_ns: int, now_ns: int) -> bool:
+        """While a camera is out of step or in doubt, a step waits a little for each frame that is due with it."""
+        for camera in self._latest if self._shift_ns or self.is_wary else ():
+            shift_ns = self._shift_ns.get(camera, 0)
+            is_due = abs(sum(self._latest[camera]) - shift_ns - t_ns) < _NEAR_NS and shift_ns < _REACH_NS
+            if is_due and now_ns < t_ns + max(shift_ns, 0) + _PATIENCE_NS:
+                return True
+        return False
 
 
 def _corrected_frames(views: list[FrameView], true_ns: list[int], errors: np.ndarray) -> Iterator[FrameStep]:

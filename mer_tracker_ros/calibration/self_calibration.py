@@ -74,7 +74,7 @@ class SelfCalibration:
     def wants_residuals(self) -> bool:
         """Ask once for each frame step."""
         self._skipped_steps += 1
-        is_due = self._eager_steps > 0 or self._skipped_steps >= _STRIDE
+        is_due = self._eager_steps > 0 or self._agreement.is_in_doubt or self._skipped_steps >= _STRIDE
         return self._is_on and is_due and int(self._has_frames.sum()) > 1
 
     def learn_from_frames(self, residuals: Sequence[Residuals]) -> None:
@@ -115,12 +115,13 @@ class SelfCalibration:
     def corrected(self, tick: Tick) -> Tick:
         is_listening = self._moving_frames < _EAGER_FRAMES or tick.t_ns % _LISTEN_EVERY_NS < _LISTEN_NS
         self.wants_velocities = self._may_lag and is_listening
-        return self._retimer.corrected(tick, self._applied, self._agreement.left_out) if self._is_on else tick
+        left_out, self._retimer.is_wary = self._agreement.left_out_at(tick.t_ns), self._agreement.is_in_doubt
+        return self._retimer.corrected(tick, self._applied, left_out) if self._is_on else tick
 
     def errors(self) -> list[CameraError]:
         turns_deg = np.degrees(np.linalg.norm(self._applied[:, :LATE], axis=1)).round(2)
         late_ms = (1000 * (self._own[:, LATE] + self._lag_s + self._frames_late_s())).round(1)
-        left_out = [camera in self._agreement.left_out for camera in range(len(self._names))]
+        left_out = [camera in self._agreement.outcasts for camera in range(len(self._names))]
         shares = self._agreement.shares
         checked = np.isfinite(shares) | self._lag.was_compared
         columns = self._names, turns_deg.tolist(), late_ms.tolist(), shares.tolist(), left_out, checked.tolist()
