@@ -9,7 +9,7 @@ from mer_tracker_ros.messages import NS_PER_S
 _log = logging.getLogger(__name__)
 
 _MEMORY, _ENOUGH, _ENOUGH_TO_SUSPECT = 1000.0, 350.0, 100.0  # patches
-_OUTCAST, _SUSPECT = 0.45, 0.65  # a camera's share over that of the others
+_OUTCAST, _DOUBTED, _SUSPECT = 0.38, 0.5, 0.65  # a camera's share over that of the others
 _FIRST_BAN_NS, _LONGEST_BAN_NS = NS_PER_S, 30 * NS_PER_S
 
 
@@ -19,7 +19,7 @@ class Agreement:
     def __init__(self, names: list[str]) -> None:
         self._names = names
         self._tried, self._agreed = np.zeros((2, len(names)))
-        self._now_ns = 0
+        self._now_ns, self._worst_ratio = 0, 1.0
         self._banned_until_ns: dict[int, int] = {}
         self.outcasts: dict[int, int] = {}  # with the length of the latest ban; a camera stays here until it agrees
         self.suspect: int | None = None
@@ -38,7 +38,7 @@ class Agreement:
 
     @property
     def is_in_doubt(self) -> bool:
-        return self.suspect is not None or len(self.outcasts) > len(self._banned_until_ns)
+        return self._worst_ratio < _DOUBTED or len(self.outcasts) > len(self._banned_until_ns)
 
     def count(self, votes: np.ndarray) -> None:
         """Rows of a camera, its patches that were tried, and those that agree."""
@@ -46,6 +46,7 @@ class Agreement:
         kept = np.exp(-tried / _MEMORY)
         self._tried, self._agreed, self.suspect = self._tried * kept + tried, self._agreed * kept + agreed, None
         judged = [c for c in np.flatnonzero(self._tried > _ENOUGH_TO_SUSPECT).tolist() if c not in self._banned_until_ns]
+        self._worst_ratio = 1.0
         if len(judged) < 3:  # of two, either may be the wrong one
             return
         shares = self.shares[judged]
@@ -64,4 +65,4 @@ class Agreement:
             self.outcasts[worst] = min(2 * self.outcasts.get(worst, _FIRST_BAN_NS // 2), _LONGEST_BAN_NS)
             self._banned_until_ns[worst] = self._now_ns + self.outcasts[worst]
         elif ratios[worst] < _SUSPECT:
-            self.suspect = worst
+            self.suspect, self._worst_ratio = worst, ratios[worst]

@@ -88,7 +88,7 @@ class SelfCalibration:
         found[self._has_frames, LATE] -= median_low(found[self._has_frames, LATE])
         for camera in np.flatnonzero((np.abs(found - self._own) > _WORTH_A_CHANGE).any(axis=1)).tolist():
             self._changes[camera] = found[camera] - self._own[camera]
-        if self._errors.is_unsettled:
+        if self._errors.is_unsettled or self._agreement.suspect is not None:
             self._eager_steps = max(self._eager_steps, 1)
 
     def learn_from_events(
