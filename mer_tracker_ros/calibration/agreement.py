@@ -45,7 +45,9 @@ class Agreement:
         tried, agreed = (np.bincount(votes[:, 0], votes[:, column], len(self._names)) for column in (1, 2))
         kept = np.exp(-tried / _MEMORY)
         self._tried, self._agreed, self.suspect = self._tried * kept + tried, self._agreed * kept + agreed, None
-        judged = [c for c in np.flatnonzero(self._tried > _ENOUGH_TO_SUSPECT).tolist() if c not in self._banned_until_ns]
+        judged = [
+            c for c in np.flatnonzero(self._tried > _ENOUGH_TO_SUSPECT).tolist() if c not in self._banned_until_ns
+        ]
         self._worst_ratio = 1.0
         if len(judged) < 3:  # of two, either may be the wrong one
             return

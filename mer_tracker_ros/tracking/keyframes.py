@@ -94,8 +94,8 @@ class Album:
 
     def forget_moving(self) -> None:
         """Keeps only the pictures of the part at rest, if there are any."""
-        if kept := [index for index, keyframe in enumerate(self._keyframes) if not keyframe.mean[PART_DOF:].any()]:
-            self._keyframes, self._directions = [self._keyframes[index] for index in kept], self._directions[kept]
+        if kept := [index for index, keyframe in enumerate(self.keyframes) if not keyframe.mean[PART_DOF:].any()]:
+            self.keyframes, self._directions = [self.keyframes[index] for index in kept], self._directions[kept]
 
     def handed_down(self, alone: Scene, centre: np.ndarray) -> "Album":
         """For a part made from this one, with its centre there. `alone` holds just that part."""
