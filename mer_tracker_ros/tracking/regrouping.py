@@ -12,7 +12,6 @@ from mer_tracker_ros.tracking.parts import SURE_PX, PartTable
 from mer_tracker_ros.tracking.points import to_world
 from mer_tracker_ros.tracking.scene import surface_of
 from mer_tracker_ros.tracking.still_world import CHANGED, SAME, UNKNOWN
-from mer_tracker_ros.tracking.surface import MIN_TRUST
 
 _LEFT_BEHIND_PX = 6.0
 _MIN_LEAVERS = 3
@@ -27,22 +26,14 @@ def regroup(table: PartTable, groups: Sequence[np.ndarray]) -> tuple[np.ndarray,
     centres = np.array([table.points.local[rows].mean(axis=0) for rows in groups])
     born = picked(table.parts, parents)
     for index, rows in enumerate(groups):
-        _follow_surfels(table, rows[~table.points.is_track[rows]], parents[index])
         table.points.local[rows] -= centres[index]
         born.rest_pose[index] = recentred_mean(np.pad(born.rest_pose[index], (0, PART_DOF)), centres[index])[0][
             :PART_DOF
         ]
     table.add_parts(born, groups)
+    occludes, children = table.scene.occludes, slice(-len(groups), None)
+    occludes[children] |= occludes[parents] & table.scene.is_solid[children]
     return parents, centres
-
-
-def _follow_surfels(table: PartTable, rows: np.ndarray, part: int) -> None:
-    """Points that only give shape take on what has been learned of the surface since they were found."""
-    points, surface = table.points, surface_of(table.scene, part)
-    surfel = points.surfel[rows]
-    is_better = (surface.sigma_m[surfel] < points.sigma_m[rows]) & (surface.trust[surfel] > MIN_TRUST)
-    rows, surfel = rows[is_better], surfel[is_better]
-    points.local[rows], points.sigma_m[rows] = surface.xyz[surfel], surface.sigma_m[surfel]
 
 
 def join_needy(table: PartTable, means: np.ndarray, movable: np.ndarray) -> None:
