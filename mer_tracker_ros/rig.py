@@ -40,6 +40,8 @@ class Camera:
             )
         if not (self.has_frames or self.has_events):
             raise InputError(f"camera {self.name} has neither frames nor events")
+        if self.world_from_camera is not None and not _is_rigid(np.asarray(self.world_from_camera)):
+            raise InputError(f"camera {self.name}: world_from_camera must be a 4x4 rotation and translation")
 
     def sees(self, xyz: np.ndarray) -> np.ndarray:
         """Which of the points [N, 3] lie in the image. It needs a lens and a fixed pose."""
@@ -79,3 +81,9 @@ class Rig:
         if name not in self.names:
             raise InputError(f"there is no camera {name!r}; the cameras are {', '.join(self.names)}")
         return self.names.index(name)
+
+
+def _is_rigid(pose: np.ndarray) -> bool:
+    if pose.shape != (4, 4) or not np.isfinite(pose).all():
+        return False
+    return np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-2) and np.linalg.det(pose[:3, :3]) > 0

@@ -12,7 +12,11 @@ from mer_tracker_ros.sync.event_stream import EventStream
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracker import Tracker
 from mer_tracker_ros.tracking.carving import carve
+from mer_tracker_ros.tracking.ground import plane_scores
+from mer_tracker_ros.tracking.motion import PART_DOF
 from mer_tracker_ros.tracking.silhouettes import Silhouette
+from mer_tracker_ros.tracking.stereo import Eye
+from mer_tracker_ros.tracking.turn_search import compare_greys
 
 _SIDE_PX, _FOCAL_PX, _DISPARITY_PX = 128, 400, 16
 
@@ -46,6 +50,10 @@ def warm_up(rig: Rig, config: Config) -> None:
     tracker.finish()
     if rig.dimensions == 3:
         _carve_a_ball(lens)
+        eye = Eye(wall, 1.0, lens.packed, np.eye(4))
+        plane_scores(eye, eye, np.ones((1, 3)), np.ones(3), np.ones(1))
+        likely = np.zeros((1, 3)), np.zeros((1, 3)), np.zeros(1), np.zeros((1, 2 * PART_DOF))
+        compare_greys(*likely, Viewpoint(lens.packed, np.eye(4), np.eye(4), 1, 1), wall, 1.0, np.zeros((1, 6)))
     if has_events and has_frames and rig.dimensions == 3:
         _time_events()
     if has_events:

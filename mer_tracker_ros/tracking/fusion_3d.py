@@ -20,6 +20,7 @@ from mer_tracker_ros.tracking.pixel_points import follow_surfaces
 from mer_tracker_ros.tracking.points import mark_visible, place_points
 from mer_tracker_ros.tracking.rest import wake
 from mer_tracker_ros.tracking.scene import Outlook, surface_of
+from mer_tracker_ros.tracking.surface import refit_planes
 from mer_tracker_ros.tracking.surface_fit import SurfaceBelief, absorb, new_belief, relax
 
 _GROUPS = np.repeat([0, 1, 2], [3, 3, 6])  # translation, rotation, strain
@@ -33,7 +34,7 @@ PART_DYNAMICS = Dynamics(
     memory_s=0.1,
     caution=3.5,
 )
-_USUAL_NOISE = np.array([15.0, 1500.0, 100.0])[_GROUPS]  # per s^3, with lengths in the distance to the cameras
+_USUAL_NOISE = np.array([50.0, 2500.0, 60.0])[_GROUPS]  # per s^3, with lengths in the distance to the cameras
 
 _RELAX_EVERY_NS = 25_000_000
 _HINGE_MEMORY = 600.0  # in matches
@@ -129,6 +130,7 @@ class Fusion3D:
                     shape.relaxed_ns = evidence.t_ns
                     relax(surface.xyz, surface.normal, surface.sigma_m, shape.belief)
                     relaxed[part] = True
+                    refit_planes(surface)
         if relaxed.any():
             follow_surfaces(self.table, relaxed)
 

@@ -134,7 +134,7 @@ def pixel_size_m(snapshot: Snapshot, xyz: np.ndarray) -> tuple[float, float]:
 
 def _eye(view: FrameView) -> Eye:
     level = 1 if view.viewpoint.lens[0] > 1200 else 0  # so that a patch covers about the same angle in any camera
-    return Eye(view.pyramid[level], 0.5**level, view.viewpoint.lens, view.viewpoint.camera_from_world)
+    return Eye.of(view, level)
 
 
 def _cells_near(viewpoint: Viewpoint, uv: np.ndarray, reach_px: float, cell_px: float) -> np.ndarray:

@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 
 from mer_tracker_ros.tracking.columns import joined, picked
 from mer_tracker_ros.tracking.corners import find_corners
+from mer_tracker_ros.tracking.ground import onto_ground
 from mer_tracker_ros.tracking.lifting import (
     NO_RAYS,
     NOTHING_LIFTED,
@@ -59,6 +60,7 @@ def lift_queries(rays: Rays, snapshot: Snapshot, outlook: Outlook) -> Lifted:
         return lifted
     rays = picked(rays, asked)
     found, cloud = snapshot.lift(rays, _QUERY_REACH_PX)
+    found = onto_ground(snapshot, rays, found)
     if not np.isin(rays.camera, [*snapshot.frames, *snapshot.depths]).all():
         # An event camera has no picture to match, so its rays meet what the other cameras find.
         cloud = joined(cloud, find_anywhere(snapshot, np.zeros((0, 3)), _CORNERS_FOR_EVENTS))

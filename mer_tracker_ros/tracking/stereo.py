@@ -19,6 +19,7 @@ from mer_tracker_ros.geometry.rigid import (
     unit,
 )
 from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.sync.measurements import FrameView
 from mer_tracker_ros.tracking.matcher import (
     NO_BLUR,
     PATCH,
@@ -50,6 +51,10 @@ class Eye(NamedTuple):
     scale: float  # its pixels per raw pixel
     lens: np.ndarray
     camera_from_world: np.ndarray
+
+    @classmethod
+    def of(cls, view: FrameView, level: int) -> "Eye":
+        return cls(view.pyramid[level], 0.5**level, view.viewpoint.lens, view.viewpoint.camera_from_world)
 
 
 # A candidate is a row: the distance along the ray, the normal, and its score.
@@ -84,7 +89,7 @@ def _unlike(a: tuple[float, float], b: tuple[float, float]) -> float:
 
 
 @kernel
-def _agreement(a: Eye, b: Eye, point: Vector, normal: Vector, spacing_m: float, patches: np.ndarray) -> float:
+def agreement(a: Eye, b: Eye, point: Vector, normal: Vector, spacing_m: float, patches: np.ndarray) -> float:
     """The two views' correlation on a plane."""
     first, second = tangents(normal)
     first, second = scaled(first, spacing_m), scaled(second, spacing_m)
@@ -214,7 +219,7 @@ def climb(
     to_b = unit(along(centre_of(b), along(origin, ray, distance_m), -1.0))
     spacing_m = _FINE_SPACING_PX * distance_m / a.lens[0] / a.scale
     step_m = 0.5 * spacing_m / (math.sqrt(dot(cross(ray, to_b), cross(ray, to_b))) + 1e-3)
-    best = _agreement(a, b, along(origin, ray, distance_m), normal, spacing_m, patches)
+    best = agreement(a, b, along(origin, ray, distance_m), normal, spacing_m, patches)
     for attempt in range(rounds):
         axes, size = tangents(normal), 0.6**attempt
         for move in range(3):
@@ -222,7 +227,7 @@ def climb(
                 moved_m = distance_m + sign * step_m * (move == 0)
                 tilted = unit(along(normal, axes[move // 2], 0.2 * sign * (move > 0)))
                 if min(-dot(tilted, ray), dot(tilted, to_b)) > _MIN_FACING:
-                    score = _agreement(a, b, along(origin, ray, moved_m), tilted, spacing_m, patches)
+                    score = agreement(a, b, along(origin, ray, moved_m), tilted, spacing_m, patches)
                     if score > best:
                         best, distance_m, normal = score, moved_m, tilted
                         break

@@ -12,7 +12,7 @@ from mer_tracker_ros.jit import kernel
 
 MAX_SURFELS = 256
 FIRST_TRUST, MIN_TRUST = 0.6, 0.25
-_MIN_SURFELS = 16
+_MIN_SURFELS, _STRAYS = 16, 3
 _MAX_HULL_POINTS = 128
 _SURFEL_AREA_PX2 = 30
 _MIN_HALF_WIDTH_PX = 5.0  # a lone point or a row of points is widened to hold a patch
@@ -98,6 +98,12 @@ def _sample_smooth(hull: ConvexHull, count: int) -> tuple[np.ndarray, np.ndarray
 
 def _normalized(vectors: np.ndarray) -> np.ndarray:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-300)
+
+
+def refit_planes(surface: Surface) -> None:
+    """The solid follows the surfels as they are corrected, all but the outermost few, which may be strays."""
+    heights = surface.planes[:, :3] @ surface.xyz.T
+    surface.planes[:, 3] = -np.partition(heights, -_STRAYS, axis=1)[:, -_STRAYS]
 
 
 def nearest_surfels(surface: Surface, points: np.ndarray) -> np.ndarray:

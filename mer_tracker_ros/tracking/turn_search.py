@@ -41,7 +41,7 @@ def likely_poses(
         sums = np.zeros((len(means), 6))
         for view in views:
             seen = surface.xyz[surfels], surface.normal[surfels], grey[surfels]
-            _compare(*seen, means, view.viewpoint, view.pyramid[level], 0.5**level, sums)
+            compare_greys(*seen, means, view.viewpoint, view.pyramid[level], 0.5**level, sums)
         count, a, b, aa, bb, ab = sums.T + 1e-9
         return (ab - a * b / count) / np.sqrt((aa - a * a / count + 1) * (bb - b * b / count + 1)) * count / (count + 8)
 
@@ -83,7 +83,7 @@ def _greys(surface: Surface, keyframes: Iterable[Keyframe], level: int) -> np.nd
 
 
 @kernel
-def _compare(
+def compare_greys(
     xyz: np.ndarray,
     normal: np.ndarray,
     grey: np.ndarray,
