@@ -4,7 +4,7 @@ import numpy as np
 
 from mer_tracker_ros.geometry.rigid import row_of, vector_at
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.lifting import Lifted, Rays, Snapshot, pixels_of
+from mer_tracker_ros.tracking.lifting import Lifted, Rays, Snapshot
 from mer_tracker_ros.tracking.matcher import PATCH
 from mer_tracker_ros.tracking.stereo import Eye, agreement
 
@@ -12,7 +12,7 @@ _DRAWS, _MIN_POINTS, _ON_PLANE_PX = 300, 8, 2.0
 _MIN_SPREAD_PX = 25.0  # in both directions, so that the face of a small body is no floor
 _WIDE_PX, _WIDE_LEVEL, _WIDE_SCORE = 4.5, 1, 0.6  # between the samples of a patch
 _FINE_PX, _FINE_SCORE = 1.6, 0.6
-_NOISE_PX, _REACH = 3.5, 5.0
+_NOISE_PX = 3.5
 
 
 def onto_ground(snapshot: Snapshot, rays: Rays, found: Lifted) -> Lifted:
@@ -21,7 +21,7 @@ def onto_ground(snapshot: Snapshot, rays: Rays, found: Lifted) -> Lifted:
     pixel_m = np.linalg.norm(found.xyz - rays.origin, axis=1) * rays.pixel_rad
     if not (plane := _largest_plane(found.xyz[is_found], pixel_m[is_found])):
         return found
-    centre, normal, radius_m = plane
+    centre, normal = plane
     with np.errstate(divide="ignore"):
         distance_m = (centre - rays.origin) @ normal / (rays.direction @ normal)
     placed = rays.lifted(np.where((distance_m > 0) & (distance_m < np.inf), distance_m, np.nan), _NOISE_PX)
@@ -35,16 +35,11 @@ def onto_ground(snapshot: Snapshot, rays: Rays, found: Lifted) -> Lifted:
                 spacing_m = spacing_px * rays.pixel_rad[own] * distance_m[own]
                 best[own] = np.maximum(best[own], plane_scores(a, b, placed.xyz[own], normal, spacing_m))
     moves = (wide > _WIDE_SCORE) & (~is_found | (fine > _FINE_SCORE))
-    # Where no second camera looks, the plane is the best guess as far as it is known to go.
-    is_unseen = (
-        np.sum([np.isfinite(pixels_of(view.viewpoint, placed.xyz)[:, 0]) for view in snapshot.frames.values()], 0) < 2
-    )
-    moves |= is_unseen & ~is_found & (np.linalg.norm(placed.xyz - centre, axis=1) < _REACH * radius_m)
     return Lifted(np.where(moves[:, None], placed.xyz, found.xyz), np.where(moves, placed.sigma_m, found.sigma_m))
 
 
-def _largest_plane(xyz: np.ndarray, pixel_m: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] | None:
-    """Its points' centre, its normal, and how far they spread."""
+def _largest_plane(xyz: np.ndarray, pixel_m: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """A point on it and its normal."""
     if len(xyz) < _MIN_POINTS:
         return None
     a, b, c = xyz[np.random.default_rng(0).integers(len(xyz), size=(3, _DRAWS))]
@@ -58,7 +53,7 @@ def _largest_plane(xyz: np.ndarray, pixel_m: np.ndarray) -> tuple[np.ndarray, np
         return None
     _, spread, axes = np.linalg.svd(xyz[best] - xyz[best].mean(axis=0), full_matrices=False)
     is_wide = spread[1] / np.sqrt(best.sum()) > _MIN_SPREAD_PX * np.median(pixel_m)
-    return (xyz[best].mean(axis=0), axes[2].copy(), spread[0] / np.sqrt(best.sum())) if is_wide else None
+    return (xyz[best].mean(axis=0), axes[2].copy()) if is_wide else None
 
 
 @kernel

@@ -15,7 +15,7 @@ from mer_tracker_ros.tracking.growth import CELL_PX, grow
 from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_along
 
 _STEREO_NOISE_PX = 1.0
-_SEED_SCORE, _GROW_SCORE, _MIN_CELLS = 0.65, 0.62, 10
+_SEED_SCORE, _GROW_SCORE, _MIN_CELLS = 0.66, 0.66, 10
 _ON_SURFACE_PX = 8.0
 _ALIKE_PX, _SECONDED = 4.0, 0.2
 _MAX_PARTNERS = 2

@@ -13,10 +13,10 @@ from mer_tracker_ros.tracking.lifting import Lifted, Snapshot, pixel_size_m, pix
 from mer_tracker_ros.tracking.silhouettes import Silhouette
 
 # How far outside its balls a body may reach, in its size: anywhere, and where the silhouettes allow it.
-_ON, _NEAR = 0.2, 0.9
+_ON, _NEAR = 0.2, 1.1
 BURIED = 0.5  # a point that was found this far inside them is a false match
 _MIN_SIZE_PX = 15.0
-_MISS_COST = 20.0  # a ray's first ball is the one with the least distance plus this many times its miss
+_MISS_COST = 8.0  # a ray's first ball is the one with the least distance plus this many times its miss
 
 
 class Body(NamedTuple):
