@@ -79,7 +79,20 @@ class TrackingRun:
         self.tracker = Tracker(recording.rig, config, self.queries)
 
     def ticks(self) -> Iterator[Tracks]:
-        return self.tracker.run(self.recording.messages())
+        is_empty = True
+        for tracks in self.tracker.run(self.recording.messages()):
+            is_empty = is_empty and not len(tracks.ids)
+            yield tracks
+        if is_empty:
+            logger.warning(f"no track was started: {self._why_empty()}")
+
+    def _why_empty(self) -> str:
+        rig = self.recording.rig
+        if self.recording.end_ns - self.recording.start_ns < NS_PER_S / self.tracker.config.rate:
+            return "the span is shorter than one tick"
+        if rig.dimensions == 3 and sum(camera.has_frames + camera.has_depth for camera in rig.cameras) < 2:
+            return "finding a point's depth takes two frame cameras, or depth images; give queries in 3D"
+        return "the cameras show no texture to start on" if self.queries is None else "no query could be placed"
 
     def write(self, out: str | Path, on_tick: Callable[[Tracks], None] = lambda tracks: None) -> Path:
         """Returns where the tracks went: a stream takes the place of dense arrays that would be too large."""

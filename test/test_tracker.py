@@ -8,7 +8,20 @@ import numpy as np
 import pytest
 from rosbags.rosbag2 import Reader, Writer
 
-from mer_tracker_ros import Config, Frame, InputError, Query, TrackArrays, Tracker, TrackState, open_recording, track
+from mer_tracker_ros import (
+    Camera,
+    Config,
+    Depth,
+    Events,
+    Frame,
+    InputError,
+    Query,
+    TrackArrays,
+    Tracker,
+    TrackState,
+    open_recording,
+    track,
+)
 from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth, aligned
 from mer_tracker_ros.io.queries import read_queries
@@ -241,3 +254,34 @@ def test_the_accurate_preset_smooths_the_same_ticks(depth_scene):
     np.testing.assert_array_equal(causal.state, smoothed.state)
     truth = Truth.read(depth_scene / "truth.npz")
     assert score_3d(truth, smoothed)["MTE_cm"] < score_3d(truth, causal)["MTE_cm"]
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (Frame("rgb0", 0.5, np.zeros((180, 240), np.uint8)), "whole nanoseconds"),
+        (Events("event0", np.array([0.07]), *np.ones((3, 1), int)), "whole nanoseconds"),
+        (Depth("rgb0", 0, np.ones((180, 240), np.uint16)), "in metres"),
+    ],
+)
+def test_messages_in_other_units_are_refused(tiny_rig, message, cause):
+    with pytest.raises(InputError, match=cause):
+        Tracker(open_recording(tiny_rig / "bag").rig).push(message)
+
+
+def test_unsigned_times_give_the_same_tracks(tiny_rig):
+    unsigned = pushed(tiny_rig, lambda one: replace(one, t_ns=np.uint64(one.t_ns)) if isinstance(one, Frame) else one)
+    np.testing.assert_array_equal(unsigned.xyz, pushed(tiny_rig).xyz)
+
+
+@pytest.mark.parametrize("pose", [np.eye(4)[:3], np.zeros((4, 4)), np.diag([2, 2, 2, 1]), np.diag([1, -1, 1, 1])])
+def test_a_pose_must_be_rigid(pose):
+    with pytest.raises(InputError, match="rotation and translation"):
+        Camera("a", 64, 48, world_from_camera=pose, has_frames=True)
+
+
+def test_a_run_without_tracks_says_why(tiny_rig, caplog):
+    assert not len(track(tiny_rig / "bag", cameras=["rgb0", "event0"]).ids)
+    assert "two frame cameras" in caplog.text
+    with pytest.raises(InputError, match="no camera was chosen"):
+        track(tiny_rig / "bag", cameras=[])

@@ -159,4 +159,6 @@ def _choose(found: list[FoundCamera], names: Iterable[str] | None) -> list[Found
     known = [camera.name for camera in found]
     if unknown := sorted(wanted - set(known)):
         raise InputError(f"there is no camera {unknown[0]!r}; the cameras are {', '.join(known)}")
+    if not wanted:
+        raise InputError(f"no camera was chosen; the cameras are {', '.join(known)}")
     return [camera for camera in found if camera.name in wanted]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,7 @@ class Synchronizer:
 
     def push(self, message: Message) -> Iterator[Tick]:
         """The ticks that fell due before this message arrived."""
+        message = _with_whole_times(message)
         if isinstance(message, Transform):
             if message.t_ns is not None and self._next_tick_ns is not None:
                 yield from self.advance(message.arrival_ns or message.t_ns)
@@ -233,6 +235,18 @@ class Synchronizer:
         return FrameView(camera, t_ns, viewpoint, pyramid, period_s) if period_s > 0 else None
 
 
+def _with_whole_times(message: Message) -> Message:
+    """As Python's own integers, since NumPy's unsigned ones wrap when subtracted."""
+    changes: dict[str, Any] = {}
+    for name in ("arrival_ns", "stamp_ns" if isinstance(message, EventPacket) else "t_ns"):
+        if (value := getattr(message, name)) is not None and type(value) is not int:
+            if np.asarray(value).dtype.kind not in "iu" and np.size(value):
+                raise InputError(f"{type(message).__name__}.{name} must be whole nanoseconds")
+            if not np.ndim(value):
+                changes[name] = int(value)
+    return replace(message, **changes) if changes else message
+
+
 def _own_time_ns(message: EventPacket | Events | Frame | Depth) -> int | None:
     if isinstance(message, Events):
         return int(message.t_ns[-1]) if len(message.t_ns) else None
@@ -258,3 +272,5 @@ def _check_image(camera: Camera, message: Frame | Depth) -> None:
         raise InputError(f"camera {camera.name} is {camera.width}x{camera.height}, but sent an image of {size}")
     if isinstance(message, Frame) and (pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (3,))):
         raise InputError(f"frames of camera {camera.name} must be uint8, grey or BGR")
+    if isinstance(message, Depth) and (pixels.dtype.kind != "f" or pixels.ndim != 2):
+        raise InputError(f"depth of camera {camera.name} must be one floating-point channel, in metres")
