@@ -41,7 +41,7 @@ def test_a_rig_that_cannot_track_yet_is_described_and_gets_a_starter_file(check,
 def test_a_sound_rig_passes(check, tiny_rig):
     status, rows, err = check(tiny_rig / "bag", "--queries", tiny_rig / "queries.csv")
     assert (status, err) == (0, "")
-    assert [row[-1] for row in rows[-4:]] == ["no fault found"] * 4
+    assert [row[-1] for row in rows if row[0].startswith("rgb")][-4:] == ["no fault found"] * 4
 
 
 def test_names_stay_plain_text(check, tmp_path):

@@ -34,7 +34,7 @@ class CameraError:
     late_ms: float
     agreement: float  # the share of its patches that lately agreed with the fit of all views; NaN before any
     is_left_out: bool
-    was_checked: bool  # it has seen enough motion for a fault to show
+    was_checked: bool  # it saw motion together with others, so a fault could show
 
     def __str__(self) -> str:
         faults = [f"turned by {self.turn_deg:.2f} deg"] if self.turn_deg else []
@@ -64,7 +64,7 @@ class SelfCalibration:
         self._own = np.zeros((count, ERROR_SIZE))  # of each frame camera, against the other frames
         self._lag_s = np.zeros(count)  # of each event camera, against the frames
         self._applied = np.zeros((count, ERROR_SIZE))
-        self._is_announced = np.zeros(count, bool)
+        self._is_announced, self._was_compared = np.zeros((2, count), bool)
         self._changes: dict[int, np.ndarray] = {}
         self._eager_steps, self._skipped_steps = _EAGER_STEPS, 0
         self._may_lag = self._is_on and bool(self._has_frames.any()) and not self._has_frames.all()
@@ -82,6 +82,8 @@ class SelfCalibration:
             return
         self._eager_steps, self._skipped_steps = self._eager_steps - 1, 0
         self._agreement.count(np.concatenate([part.votes for part in residuals]))
+        for part in parts:
+            self._was_compared[part.votes[:, 0]] |= len(part.votes) > 1
         self._errors.add(parts, self._own, self._agreement.suspect)
         found = self._errors.proven.copy()
         # The clock is that of most cameras, and of two the earlier.
@@ -123,7 +125,7 @@ class SelfCalibration:
         late_ms = (1000 * (self._own[:, LATE] + self._lag_s + self._frames_late_s())).round(1)
         left_out = [camera in self._agreement.outcasts for camera in range(len(self._names))]
         shares = self._agreement.shares
-        checked = np.isfinite(shares) | self._lag.was_compared
+        checked = self._was_compared | self._lag.was_compared
         columns = self._names, turns_deg.tolist(), late_ms.tolist(), shares.tolist(), left_out, checked.tolist()
         return [CameraError(*row) for row in zip(*columns, strict=True)]
 

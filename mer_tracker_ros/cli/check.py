@@ -59,8 +59,8 @@ def check(
     if clocks := _clock_rows(recording.rig, synchronizer):
         print(table_text(clocks), end="\n\n")
     print(table_text(_calibration_rows(recording.rig, errors, is_placed=obstacle is None)))
-    if errors and all(math.isnan(error.agreement) for error in errors):
-        print("No moving thing was seen by two frame cameras, so they were not checked against each other.")
+    if unchecked := [error.camera for error in errors if not error.was_checked]:
+        print(f"Too little motion was seen at the same moments to check {', '.join(unchecked)} against the others.")
     if write_rig:
         _write_starter(write_rig, survey, errors)
         print(f"Wrote {write_rig}")
