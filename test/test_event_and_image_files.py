@@ -171,7 +171,9 @@ def test_damaged_timestamp_files_raise_only_input_errors(tmp_path):
     random, refused = np.random.default_rng(0), 0
     write_images(tmp_path)
     for trial in range(200):
-        text = np.array(list(["16.78 8.png\n16.82 9.png\n16.86 10.png", "t,file\n1,8.png\n2,9.png\n3,10.png"][trial % 2]))
+        text = np.array(
+            list(["16.78 8.png\n16.82 9.png\n16.86 10.png", "t,file\n1,8.png\n2,9.png\n3,10.png"][trial % 2])
+        )
         text[random.integers(len(text), size=2)] = random.choice(list('09e.,;-"# \n/\u0663'), 2)
         (tmp_path / "timestamps.txt").write_text("".join(text), encoding="utf-8")
         try:

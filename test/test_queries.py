@@ -72,6 +72,13 @@ def test_written_queries_read_back_exactly(tmp_path):
         assert read_queries(tmp_path / "queries.csv") == some
 
 
+def test_a_camera_name_is_not_written_as_a_formula(tmp_path):
+    queries = [Query(1, 5, (2.0, 3.0), "=1+1")]
+    write_queries(tmp_path / "q.csv", queries)
+    assert ",'=1+1," in (tmp_path / "q.csv").read_text()
+    assert read_queries(tmp_path / "q.csv") == queries
+
+
 def test_damaged_tables_raise_only_input_errors(tmp_path):
     random, refused = np.random.default_rng(0), 0
     for _ in range(300):

@@ -1,6 +1,7 @@
 """Query tables: `id,t,x,y,z` in metres, or `id,t,camera,u,v` in raw pixels. One table may hold both kinds."""
 
 import csv
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from mer_tracker_ros.io.tables import Row, Table, seconds_text
 from mer_tracker_ros.messages import Query
 
 MAX_QUERIES = 1_000_000
+_FORMULA = re.compile(r"^[-+=@'\t\r]")  # an apostrophe in front keeps such a name text in a spreadsheet
 _POINT_COLUMNS = ("x", "y", "z")
 _PIXEL_COLUMNS = ("camera", "u", "v")
 
@@ -43,7 +45,7 @@ def write_queries(path: str | Path, queries: Iterable[Query]) -> None:
             if query.camera is None:
                 row.update(zip(_POINT_COLUMNS, position, strict=True))
             else:
-                row.update(zip(_PIXEL_COLUMNS, [query.camera, *position], strict=True))
+                row.update(zip(_PIXEL_COLUMNS, [_FORMULA.sub(r"'\g<0>", query.camera), *position], strict=True))
             writer.writerow(row)
 
 
@@ -58,4 +60,4 @@ def _query(row: Row) -> Query:
     position = tuple(float(row.number(column)) for column in ("uv" if is_pixel else "xyz"))
     if max(map(abs, position)) > MAX_COORDINATE:
         raise row.error(f"the position {position} is out of range")
-    return Query(query_id, t_ns, position, row.text("camera") if is_pixel else None)
+    return Query(query_id, t_ns, position, row.text("camera").removeprefix("'") if is_pixel else None)
