@@ -34,7 +34,7 @@ PART_DYNAMICS = Dynamics(
     memory_s=0.1,
     caution=3.5,
 )
-_USUAL_NOISE = np.array([50.0, 2500.0, 60.0])[_GROUPS]  # per s^3, with lengths in the distance to the cameras
+_USUAL_NOISE = np.array([25.0, 1500.0, 100.0])[_GROUPS]  # per s^3, with lengths in the distance to the cameras
 
 _RELAX_EVERY_NS = 25_000_000
 _HINGE_MEMORY = 600.0  # in matches
