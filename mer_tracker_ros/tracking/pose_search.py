@@ -24,7 +24,7 @@ _SLACK_PX, _SLACK_RAD, _SLACK_STRAIN = 3.0, 0.05, 1e-3  # so that a confident pr
 _ANCHORED_SHARE = 0.35
 _SURE_PX = 8.0
 _AS_PREDICTED_PX = 3.0
-_LATEST_SAMPLES = 20  # more of these would outvote the old pictures, which do not drift
+_LATEST_SAMPLES = 32  # more of these would outvote the old pictures, which do not drift
 _CLEARLY_BETTER = 1.1
 _GOOD_SHARE = 0.5
 _MIN_WIDE_INLIERS = 10  # a wide search finds more by chance
@@ -108,11 +108,9 @@ class PoseSearch:
         matches, count, tried = new_matches(effort.samples * len(self.pairings)), 0, []
         ends = [0]
         for pairing in self.pairings:
-            view, level, surfels = (
-                pairing.view,
-                pairing.level + coarser,
-                pairing.surfels[: effort.samples if pairing.is_anchor else min(effort.samples, _LATEST_SAMPLES)],
-            )
+            is_backup = self.is_sure and not pairing.is_anchor
+            view, level = pairing.view, pairing.level + coarser
+            surfels = pairing.surfels[: min(effort.samples, _LATEST_SAMPLES) if is_backup else effort.samples]
             floor_px = _ANCHOR_FLOOR_PX if pairing.is_anchor else _LATEST_FLOOR_PX
             settings = MatchSettings(
                 effort.search_px, _MIN_SCORE, _MIN_CONTRAST, floor_px, effort.measures_tilt, self.is_sure
