@@ -35,7 +35,7 @@ class CameraErrors:
         self.proven = np.zeros((cameras, ERROR_SIZE))
         self.is_unsettled = False  # more evidence may soon change the answer
 
-    def add(self, parts: Sequence[Residuals], applied: np.ndarray, suspect: int | None) -> None:
+    def add(self, parts: Sequence[Residuals], applied: np.ndarray, suspect: int | None, is_triggered: bool) -> None:
         """The residuals are left after correcting by `applied`. No other camera is blamed before `suspect`."""
         rows, cameras = np.concatenate([p.rows for p in parts]), np.concatenate([p.cameras for p in parts])
         firsts, changes = np.cumsum([0, *(len(p.rows) for p in parts)]), np.array([p.change for p in parts])
@@ -57,9 +57,9 @@ class CameraErrors:
             left = np.linalg.solve(information + np.diag(self._prior), pull) - applied.ravel()
             changes = coupled[..., -1] - coupled[..., :-1] @ left
         self._information, self._pull = information, pull
-        self._prove(suspect)
+        self._prove(suspect, is_triggered)
 
-    def _prove(self, suspect: int | None) -> None:
+    def _prove(self, suspect: int | None, is_triggered: bool) -> None:
         """Admits faults one at a time, each time the one that explains most."""
         cameras, numbers, values = np.arange(len(self.proven)), np.zeros(0, int), np.zeros(0)
         chosen, information, pull = np.zeros_like(self._is_proven), self._information + np.diag(self._prior), self._pull
@@ -69,7 +69,8 @@ class CameraErrors:
             blocks = blocks * _APART + 1e-9 * np.eye(ERROR_SIZE)
             error = np.linalg.solve(blocks, left_pull.reshape(-1, ERROR_SIZE, 1))[..., 0]
             size, gain = np.sqrt(error**2 @ _KINDS), (error * left_pull.reshape(error.shape)) @ _KINDS
-            gain[:, 1] *= np.where(error[:, LATE] < 0, _EARLY_ODDS, 1)
+            # Frames that share a stamp may be stale, but none is from the future.
+            gain[:, 1] *= np.where(error[:, LATE] < 0, 0 if is_triggered else _EARLY_ODDS, 1)
             # A large fault needs as much precision as a usual one, and one that is believed already needs less proof.
             gain /= np.maximum(size / _USUAL, 1) ** 2
             gain *= np.where(self._is_proven, 2, _FURTHER_FAULT_ODDS if len(numbers) else 1)

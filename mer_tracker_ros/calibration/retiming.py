@@ -35,6 +35,7 @@ class Retimer:
         self._shift_ns: dict[int, int] = {}  # by camera: how far its stamps lie behind the step that it joins
         self._held: list[tuple[int, FrameView]] = []  # with that step's time
         self.is_wary = False  # of some camera
+        self.is_triggered = False  # all frames are stamped together
         self._early: list[EventStep] = []  # whose corrected time is still to come
 
     def corrected(self, tick: Tick, errors: np.ndarray, left_out: Collection[int]) -> Tick:
@@ -109,7 +110,8 @@ class Retimer:
         for camera in sorted(self._latest):
             phases = phases_ns(camera)
             rank = sum(abs(phase) <= _TOGETHER_NS for phase in phases.values()), -abs(late_ns[camera])
-            if rank[0] == len(self._latest):
+            self.is_triggered = rank[0] == len(self._latest)
+            if self.is_triggered:
                 return {}
             best = (rank, camera, phases) if rank > best[0] else best
         (count, _), reference, phases = best

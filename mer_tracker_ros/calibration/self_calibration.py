@@ -84,7 +84,7 @@ class SelfCalibration:
         self._agreement.count(np.concatenate([part.votes for part in residuals]))
         for part in parts:
             self._was_compared[part.votes[:, 0]] |= len(part.votes) > 1
-        self._errors.add(parts, self._own, self._agreement.suspect)
+        self._errors.add(parts, self._own, self._agreement.suspect, self._retimer.is_triggered)
         found = self._errors.proven.copy()
         # The clock is that of most cameras, and of two the earlier.
         found[self._has_frames, LATE] -= median_low(found[self._has_frames, LATE])
