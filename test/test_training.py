@@ -4,6 +4,7 @@ import csv
 import os
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
@@ -122,7 +123,7 @@ def test_another_run_or_file_is_not_overwritten(tmp_path):
 def test_a_tiny_run_lowers_its_loss(tmp_path, data, stage, episodes):
     torch.manual_seed(0)
     method = BlinkTrack(TrainSettings(batch=16, episodes=episodes))
-    stage = method.stages(Clips(data, range(2)))[stage]
+    stage = method.stages(cache(lambda: Clips(data, range(2))))[stage]
 
     def loss():
         with torch.no_grad():
@@ -136,7 +137,7 @@ def test_a_tiny_run_lowers_its_loss(tmp_path, data, stage, episodes):
 def test_the_paper_size_takes_a_step(data):
     method = BlinkTrack(TrainSettings(size="paper", batch=1))
     assert sum(parameter.numel() for parameter in method.events.parameters()) > 30e6
-    for stage in method.stages(Clips(data, range(1)))[2:]:
+    for stage in method.stages(lambda: Clips(data, range(1)))[2:]:
         optimizer, before = torch.optim.SGD(stage.parameters, 1e-3), stage.parameters[0].detach().clone()
         sum(next(stage.episode(np.random.default_rng(0))).values()).backward()
         optimizer.step()
@@ -173,7 +174,12 @@ def test_two_processes_train_and_export_what_torch_computes(tmp_path, data):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [(["--size", "huge"], "--size"), (["--device", "tpu"], "auto, cpu or cuda"), (["--start-from", "none"], "none")],
+    [
+        (["--size", "huge"], "--size"),
+        (["--device", "tpu"], "auto, cpu or cuda"),
+        (["--start-from", "none"], "none"),
+        (["--stages", "Image, warp"], "no stage 'warp'"),
+    ],
 )
 def test_bad_options_are_refused_before_any_work(tmp_path, capsys, options, cause):
     with pytest.raises(SystemExit) as stop:

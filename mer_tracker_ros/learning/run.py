@@ -1,7 +1,9 @@
 """One training run, from data to exported networks."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -17,7 +19,6 @@ from mer_tracker_ros.learning.trainer import (
     joined_team,
     load_weights,
     read_checkpoint,
-    resumed,
     train,
 )
 
@@ -27,7 +28,7 @@ class Method(Protocol):
 
     model: torch.nn.Module
 
-    def stages(self, clips: Clips) -> Sequence[Stage]: ...
+    def stages(self, clips: Callable[[], Clips]) -> Sequence[Stage]: ...
 
     def export(self, folder: Path) -> None: ...
 
@@ -54,20 +55,17 @@ def run_training(
         torch.manual_seed(settings.seed)
         method = METHODS[settings.method](settings)
         identity = settings.model_dump() | {"start_from": start_from and _load_start(method, settings, start_from)}
-        resumed(folder, identity)  # refuses another run's folder before the clips are made
-        data, made = data or folder / "clips", iter(range(1, settings.clips + 1))
-        if team.rank == 0:
-            make_clips(
-                data,
-                settings.clips,
-                settings.clip_width,
-                workers,
-                lambda _: report("clips", next(made), settings.clips, {}),
-            )
-        team.wait()
-        clips = Clips(
-            data, range(settings.clips * team.rank // team.size, settings.clips * (team.rank + 1) // team.size)
-        )
+        data, made = data or folder / "clips", itertools.count(1)
+
+        @cache
+        def clips() -> Clips:
+            """Made at the first episode, so that bad settings are refused at once."""
+            count = settings.clips
+            if team.rank == 0:
+                make_clips(data, count, settings.clip_width, workers, lambda _: report("clips", next(made), count, {}))
+            team.wait()
+            return Clips(data, range(count * team.rank // team.size, count * (team.rank + 1) // team.size))
+
         method.model.to(team.device)
         stages = _chosen(method.stages(clips), settings.stages)
         totals = {stage.name: stage.episodes for stage in stages}

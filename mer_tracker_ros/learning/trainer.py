@@ -27,6 +27,7 @@ _WARM_UP, _COOL_DOWN = 0.02, 0.6  # shares of a stage
 _WEIGHT_DECAY = 0.02
 
 Losses = dict[str, Tensor]  # by name, already weighted; their sum is minimized
+Episode = Callable[[np.random.Generator], Iterator[Losses]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Stage:
     episodes: int
     learning_rate: float
     parameters: Sequence[nn.Parameter]  # the others are frozen
-    episode: Callable[[np.random.Generator], Iterator[Losses]]
+    episode: Episode
 
 
 class Team(NamedTuple):
@@ -159,7 +160,7 @@ def train(
 
     `settings` are JSON values that decide the result, with a `seed`. Each report follows a checkpoint.
     """
-    record, tensors = resumed(folder, settings)
+    record, tensors = _resumed(folder, settings)
     if tensors:
         load_weights(model, tensors)
     for number, stage in list(enumerate(stages))[record["stage"] :]:
@@ -191,7 +192,7 @@ def _schedule(episode: int, episodes: int) -> float:
     return min((episode + 1) / math.ceil(_WARM_UP * episodes), 1, (episodes - episode) / (_COOL_DOWN * episodes))
 
 
-def resumed(folder: Path, settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _resumed(folder: Path, settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The folder's checkpoint, or an empty one. One that was made with other settings is refused."""
     if not (path := folder / CHECKPOINT_NAME).exists():
         return {

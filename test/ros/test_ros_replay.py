@@ -60,6 +60,21 @@ def test_one_camera_gives_2d_tracks(graph, tiny_davis):
     assert float(re.search(r"scores: AJ ([\d.]+)", replay.log)[1]) > 20
 
 
+def test_the_learned_matcher_is_a_parameter(graph, tiny_davis):
+    from mer_tracker_ros import track
+
+    bag, queries, out = tiny_davis / "bag", tiny_davis / "queries.csv", graph.folder / "tracks.npz"
+    settings = {"queries": queries, "latency_ms": LATENCY_MS}
+    graph.start("tracker", matcher="blinktrack", max_backlog_ms=5000, **settings)
+    assert graph.start("replay", bag=bag, out=out, **settings).wait() == 0
+    live, apart_px = read_tracks(out), {}
+    for matcher in ("classic", "blinktrack"):
+        offline = track(bag, matcher=matcher, **settings)
+        _, mine, theirs = np.intersect1d(live.t_ns, offline.t_ns, return_indices=True)
+        apart_px[matcher] = np.nanmean(np.abs(live.uv[mine] - offline.uv[theirs]).clip(0, 2))
+    assert apart_px["blinktrack"] < 0.7 * apart_px["classic"]
+
+
 def test_the_benchmark_reports_latency_and_load(graph, tiny_rig):
     benchmark = graph.start(
         "benchmark", bag=tiny_rig / "bag", queries=tiny_rig / "queries.csv", passes=2, max_backlog_ms=5000

@@ -1,8 +1,7 @@
 """BlinkTrack's stages of training, and its exported networks."""
 
 import math
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -15,7 +14,7 @@ from mer_tracker_ros.learning.blinktrack.rollouts import event_losses, image_los
 from mer_tracker_ros.learning.clips import Clips
 from mer_tracker_ros.learning.export import export_network
 from mer_tracker_ros.learning.settings import TrainSettings
-from mer_tracker_ros.learning.trainer import Stage
+from mer_tracker_ros.learning.trainer import Episode, Stage
 from mer_tracker_ros.tracking.blinktrack.patches import SPACINGS_PX
 
 
@@ -26,23 +25,27 @@ class BlinkTrack:
         self.images = ImageModule(image_module.SMALL if is_small else image_module.PAPER)
         self.model: nn.Module = nn.ModuleDict({"events": self.events, "images": self.images})
 
-    def stages(self, clips: Clips) -> list[Stage]:
+    def stages(self, clips: Callable[[], Clips]) -> list[Stage]:
         """The paper's three, and one in which the whole event module learns through the filter."""
         settings, head = self._settings, set(self.events.uncertainty.parameters())
-        events, images = partial(event_losses, self.events, clips, settings.batch), self.images
+        whole = list(self.events.parameters())
 
-        def stage(name: str, share: float, pace: float, parameters: Iterable[nn.Parameter], episode: partial) -> Stage:
-            return Stage(
-                name, math.ceil(share * settings.episodes), pace * settings.learning_rate, list(parameters), episode
-            )
+        def events(with_filter: bool) -> Episode:
+            return lambda rng: event_losses(self.events, clips(), settings.batch, with_filter, rng)
+
+        def stage(name: str, share: float, parameters: Iterable[nn.Parameter], episode: Episode) -> Stage:
+            return Stage(name, math.ceil(share * settings.episodes), settings.learning_rate, list(parameters), episode)
 
         return [
+            stage("displacement", 0.1, (p for p in whole if p not in head), events(False)),
+            stage("uncertainty", 0.02, (p for p in whole if p in head), events(True)),
+            stage("joint", 0.8, whole, events(True)),
             stage(
-                "displacement", 0.1, 1, (p for p in self.events.parameters() if p not in head), partial(events, False)
+                "image",
+                1,
+                self.images.parameters(),
+                lambda rng: image_losses(self.images, clips(), settings.batch, rng),
             ),
-            stage("uncertainty", 0.02, 1, self.events.uncertainty.parameters(), partial(events, True)),
-            stage("joint", 0.8, 1, self.events.parameters(), partial(events, True)),
-            stage("image", 1, 1, images.parameters(), partial(image_losses, images, clips, settings.batch)),
         ]
 
     def export(self, folder: Path) -> None:
