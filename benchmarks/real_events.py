@@ -75,8 +75,24 @@ def theirs(window, name):
     return early, spent_s / updates
 
 
+def learned_ticks_per_s(window):
+    """By the wall clock, until the first of the points has left the image."""
+    corners = [uv for uv in window.corners(4 * CORNERS).tolist() if uv[0] > 70][:CORNERS]
+    queries = [Query(id_, window.start_ns, tuple(uv), window.rig.names[0]) for id_, uv in enumerate(corners)]
+    tracker = Tracker(window.rig, Config(rate=RATE_HZ, matcher="blinktrack"), queries)
+    tracker.warm_up()
+    times_s = [
+        time.perf_counter()
+        for tick in tracker.run(window.messages)
+        if len(tick.ids) == CORNERS and tick.position.min() > 0
+    ]
+    return (len(times_s) - 1) / (times_s[-1] - times_s[0])
+
+
 def main():
     cv2.setNumThreads(1)
+    rates = [learned_ticks_per_s(SliderWindow(sys.argv[1], start_s)) for start_s in STARTS_S]
+    print(f"blinktrack, {CORNERS} points: {', '.join(f'{rate:.0f}' for rate in rates)} ticks a second", flush=True)
     scores, costs_s = defaultdict(list), defaultdict(list)
 
     def note(label, window, tracks, cost_s):
@@ -104,7 +120,7 @@ def main():
     )
     for label, by_second in scores.items():
         lasted, error_px, _, depth_m, scatter_px = np.array(list(itertools.chain(*by_second))).T
-        each = ", ".join(f"{np.median([score.scatter_px for score in second]):.2f}" for second in by_second)
+        each = ", ".join(f"{np.median([score.scatter_px for score in second]):.2f}" for second in by_second if second)
         low_m, high_m = np.percentile(depth_m[lasted > 0], [10, 90])
         print(
             f"| {label} | {len(lasted)} | {100 * lasted.mean():.0f} | {np.median(scatter_px):.2f} ({each}) "

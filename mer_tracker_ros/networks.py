@@ -10,7 +10,7 @@ from mer_tracker_ros.errors import InputError
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "weights"
-_BATCH = 32  # rows; more would spill from the cache
+_BATCH = 16  # rows; more would spill from the cache
 
 
 class Network:
