@@ -1,5 +1,6 @@
 """What `track` and `bench` both measure and say."""
 
+import gc
 import time
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ def start_run(source: RecordingOptions, queries: "Path | None", config: Config) 
 
     run = TrackingRun(source.open(), queries, config)
     run.tracker.warm_up()
+    gc.freeze()  # or each full collection would walk all of Numba
     return run, time.perf_counter() - began
 
 
