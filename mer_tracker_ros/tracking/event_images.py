@@ -48,22 +48,6 @@ def slice_pair(
 
 
 @kernel
-def _activity(sums: tuple[np.ndarray, ...], width_index: int, u: float, v: float) -> float:
-    """The share of pixels around (u, v) that changed in the newest slice of this width."""
-    newer, older = sums[0], sums[width_index + 1]
-    side = 2 * _PROBE_RADIUS + 1
-    if not (
-        _PROBE_RADIUS <= u < newer.shape[1] - _PROBE_RADIUS and _PROBE_RADIUS <= v < newer.shape[0] - _PROBE_RADIUS
-    ):
-        return 0.0
-    left, top, changed = np.uint64(int(u) - _PROBE_RADIUS), np.uint64(int(v) - _PROBE_RADIUS), 0
-    for i in range(np.uint64(side)):
-        for j in range(np.uint64(side)):
-            changed += newer[top + i, left + j] != older[top + i, left + j]
-    return changed / side**2
-
-
-@kernel
 def choose_width(
     sums: tuple[np.ndarray, ...],
     intact_slices: int,
@@ -72,12 +56,34 @@ def choose_width(
     enough: float,
 ) -> tuple[int, float]:
     """The narrowest of SLICE_WIDTHS that shows a pattern at these pixels, as an index, and its activity."""
-    index, mean = 0, 0.0
-    for index in range(len(SLICE_WIDTHS)):
-        mean = 0.0
-        for n in range(len(pixels)):
-            mean += _activity(sums, index, pixels[n, 0], pixels[n, 1]) / len(pixels)
-        wider = 2 * SLICE_WIDTHS[index]
-        if mean >= enough or 2 * wider > intact_slices or wider * px_per_slice > MAX_TRAVEL_PX:
+    widest = 0
+    while widest + 1 < len(SLICE_WIDTHS):
+        wider = SLICE_WIDTHS[widest + 1]
+        if 2 * wider > intact_slices or wider * px_per_slice > MAX_TRAVEL_PX:
             break
-    return index, mean
+        widest += 1
+    # What stands still is mostly quiet, and then only the widest needs a look.
+    if px_per_slice == 0:
+        mean = _mean_activity(sums, widest, pixels)
+        if mean < enough:
+            return widest, mean
+    for index in range(widest):
+        mean = _mean_activity(sums, index, pixels)
+        if mean >= enough:
+            return index, mean
+    return widest, _mean_activity(sums, widest, pixels)
+
+
+@kernel
+def _mean_activity(sums: tuple[np.ndarray, ...], width_index: int, pixels: np.ndarray) -> float:
+    """The share of the pixels around these that changed in the newest slice of this width."""
+    newer, older, changed = sums[0], sums[width_index + 1], 0
+    side, (height, width) = 2 * _PROBE_RADIUS + 1, newer.shape
+    for n in range(len(pixels)):
+        u, v = pixels[n, 0], pixels[n, 1]
+        if _PROBE_RADIUS <= u < width - _PROBE_RADIUS and _PROBE_RADIUS <= v < height - _PROBE_RADIUS:
+            left, top = np.uint64(int(u) - _PROBE_RADIUS), np.uint64(int(v) - _PROBE_RADIUS)
+            for i in range(np.uint64(side)):
+                for j in range(np.uint64(side)):
+                    changed += newer[top + i, left + j] != older[top + i, left + j]
+    return changed / (side**2 * max(len(pixels), 1))

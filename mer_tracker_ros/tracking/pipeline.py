@@ -38,7 +38,7 @@ class Pipeline3D:
         self._follower = Follower(stages, len(rig.cameras), stopwatch, self.calibration, config.learned_weights)
         self._kalman, self._fusion, self._table = stages.kalman, self._follower.fusion, self._follower.table
         self._images, self._queries = RecentImages(), QueryQueue(rig)
-        self._scout = Scout(may_use_stereo=free_ids is not None)
+        self._scout = Scout(is_seeding=free_ids is not None)
         self._seeder = Seeder(config.max_points, free_ids) if free_ids else None
         self._viewpoints: list[Viewpoint] = []
         self._recovery, self._regrouped_ns = Recovery(), 0

@@ -22,6 +22,7 @@ from mer_tracker_ros.tracking.survey import BURIED, Body, Survey
 
 _MIN_WAIT_NS, _MAX_WAIT_NS = NS_PER_S // 40, NS_PER_S // 2
 _MIN_STIR_PX2 = 8  # at a glance, which has half a silhouette's resolution
+_MIN_FURTHER_PX2 = {False: 120, True: 40}  # by whether the bodies are wanted for seeds
 _STARTED = 3.0  # this many times the last change is a new motion
 _COVER = 1.35  # of a part's radius
 _TOUCH = 0.8  # of a ball's radius
@@ -33,9 +34,9 @@ _GROW_PX = -1.0
 
 
 class Scout:
-    def __init__(self, may_use_stereo: bool) -> None:
-        """Stereo is slow, so it only stands in for silhouettes where it is the only way to get points."""
-        self._may_use_stereo = may_use_stereo
+    def __init__(self, is_seeding: bool) -> None:
+        """Stereo is slow, so it stands in for missing silhouettes only when seeding."""
+        self._is_seeding = is_seeding
         self._next_ns, self._wait_ns = 0, _MIN_WAIT_NS
         self._stir_px2: float | None = None
         self._surveyed_px2 = 0.0
@@ -44,14 +45,18 @@ class Scout:
         self, images: RecentImages, before: Snapshot, after: Snapshot, table: PartTable, then: Motion, now: Motion
     ) -> Survey | None:
         """Of the earlier frames, if anything stirs between them and the later ones."""
+        whole = np.flatnonzero(table.whole_parts() & ~table.parts.resting)
+        if len(whole) and after.t_ns < self._next_ns:
+            self._stir_px2 = None
+            return None
         eyes = [eye_of(view.viewpoint) for view in before.frames.values()]
         near_m = float(np.linalg.norm(np.ptp(eyes, axis=0))) / 4
-        whole = np.flatnonzero(table.whole_parts() & ~table.parts.resting)
         covered = Balls(np.vstack([then.mean[whole, :3], now.mean[whole, :3]]), np.tile(table.scene.radius_m[whole], 2))
         # One camera alone may be seeing something that is no concern of the rig's.
         stirs = sorted(_stir(view, after.frames[camera], covered, near_m) for camera, view in before.frames.items())
         last_px2, self._stir_px2 = self._stir_px2, float(np.mean(stirs[:-1] or stirs))
-        if self._stir_px2 < _MIN_STIR_PX2 or last_px2 is None:
+        # Beside tracked bodies there is always some change: their corners, blur and shadows.
+        if last_px2 is None or self._stir_px2 < (_MIN_FURTHER_PX2[self._is_seeding] if len(whole) else _MIN_STIR_PX2):
             return None
         if has_started := self._stir_px2 > _STARTED * last_px2 + _MIN_STIR_PX2:
             self._wait_ns = _MIN_WAIT_NS
@@ -87,7 +92,7 @@ class Scout:
     def _bodies(self, survey: Survey, silhouettes: list[Silhouette], table: PartTable, motion: Motion) -> list[Body]:
         snapshot = survey.snapshot
         if len(silhouettes) < MIN_VIEWS:
-            if not (snapshot.depths or self._may_use_stereo):
+            if not (snapshot.depths or self._is_seeding):
                 return []
             return _cloud_bodies(_surface_points(survey), snapshot, table, motion)
         carved = []
