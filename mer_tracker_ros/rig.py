@@ -84,6 +84,6 @@ class Rig:
 
 
 def _is_rigid(pose: np.ndarray) -> bool:
-    if pose.shape != (4, 4) or not np.isfinite(pose).all():
+    if pose.shape != (4, 4) or not np.isfinite(pose).all() or np.abs(pose[:3, :3]).max() > 2:
         return False
     return np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-2) and np.linalg.det(pose[:3, :3]) > 0

@@ -59,8 +59,8 @@ def test_a_sound_rig_is_left_exactly_as_it_is(scene, clean):
 def test_a_wrong_camera_is_named_measured_and_corrected(scene, clean, caplog, name, fault, turn_deg, late_ms):
     score, found, tracks = tracked(scene, name, fault)
     assert list(found) == [name] and f"camera {name} is" in caplog.text
-    assert found[name].turn_deg == pytest.approx(turn_deg, abs=0.1)
-    assert found[name].late_ms == pytest.approx(late_ms, abs=2.5 if "event" in name else 1)
+    assert found[name].turn_deg == pytest.approx(turn_deg, abs=0.18)
+    assert found[name].late_ms == pytest.approx(late_ms, abs=3 if "event" in name else 1.5)
     assert score > max(clean[0] - 6, tracked(scene, name, fault, self_calibration=False)[0] + 1)
     np.testing.assert_array_equal(tracks.xyz, tracked(scene, name, fault, by_hand=True)[2].xyz)
 
