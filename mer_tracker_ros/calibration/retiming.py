@@ -11,9 +11,17 @@ import numpy as np
 
 from mer_tracker_ros.calibration.residuals import LATE
 from mer_tracker_ros.messages import NS_PER_S
-from mer_tracker_ros.sync.measurements import DepthView, EventStep, EventView, FrameStep, FrameView, Tick, Viewpoint
+from mer_tracker_ros.sync.measurements import (
+    TOGETHER_NS,
+    DepthView,
+    EventStep,
+    EventView,
+    FrameStep,
+    FrameView,
+    Tick,
+    Viewpoint,
+)
 
-_TOGETHER_NS = 500_000
 _REACH_NS = 17_000_000  # a part's rate carries it this far well enough
 _SAME_PERIOD_NS = 2_000_000
 _NEAR_NS = 3_000_000
@@ -52,8 +60,8 @@ class Retimer:
                 turn_rad, late_s = errors[step.camera, :LATE], errors[step.camera, LATE]
                 viewpoint = moved_viewpoint(step.viewpoint, turn_rad, -late_s)
                 steps.append(replace(step, t_ns=step.t_ns - round(late_s * NS_PER_S), viewpoint=viewpoint))
-        steps += [step for step in self._early if step.t_ns <= tick.t_ns + _TOGETHER_NS]
-        self._early = [step for step in self._early if step.t_ns > tick.t_ns + _TOGETHER_NS]
+        steps += [step for step in self._early if step.t_ns <= tick.t_ns + TOGETHER_NS]
+        self._early = [step for step in self._early if step.t_ns > tick.t_ns + TOGETHER_NS]
         for step in frame_steps:
             if views := tuple(view for view in step.views if view.camera not in left_out):
                 steps.append(FrameStep(step.t_ns, views))
@@ -74,12 +82,12 @@ class Retimer:
             return None
         self._held += [(view.t_ns - self._shift_ns.get(view.camera, 0), view) for view in new]
         self._held.sort(key=lambda held: (held[0], held[1].camera))
-        horizon_ns = max([tick.t_ns, *(view.t_ns for view in due)]) + _TOGETHER_NS
+        horizon_ns = max([tick.t_ns, *(view.t_ns for view in due)]) + TOGETHER_NS
         steps: list[FrameStep] = []
         while self._held:
             first_ns = self._held[0][0]
             views = [
-                view for t_ns, view in self._held if t_ns - first_ns <= _TOGETHER_NS + _NEAR_NS * bool(self._shift_ns)
+                view for t_ns, view in self._held if t_ns - first_ns <= TOGETHER_NS + _NEAR_NS * bool(self._shift_ns)
             ]
             true_ns = [view.t_ns - round(errors[view.camera, LATE] * NS_PER_S) for view in views]
             if min(first_ns, *true_ns) > horizon_ns or self._awaits(first_ns, tick.t_ns):
@@ -109,7 +117,7 @@ class Retimer:
         best = (0, 0.0), 0, {0: 0}
         for camera in sorted(self._latest):
             phases = phases_ns(camera)
-            rank = sum(abs(phase) <= _TOGETHER_NS for phase in phases.values()), -abs(late_ns[camera])
+            rank = sum(abs(phase) <= TOGETHER_NS for phase in phases.values()), -abs(late_ns[camera])
             self.is_triggered = rank[0] == len(self._latest)
             if self.is_triggered:
                 return {}
@@ -120,7 +128,7 @@ class Retimer:
             behind_ns, period_ns = late_ns[camera] - late_ns[reference], self._latest[reference][1]
             phase_ns += period_ns * round((behind_ns - phase_ns) / period_ns)
             reach_ns = _REACH_NS if is_majority else _NEAR_NS if behind_ns else 0
-            if abs(phase_ns) > _TOGETHER_NS and abs(phase_ns - behind_ns) < reach_ns:
+            if abs(phase_ns) > TOGETHER_NS and abs(phase_ns - behind_ns) < reach_ns:
                 shifts_ns[camera] = phase_ns
         return shifts_ns
 

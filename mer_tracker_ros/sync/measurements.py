@@ -10,6 +10,7 @@ SLICES_PER_S = 300
 SLICE_WIDTHS = (1, 2, 4, 8)  # in slices: slow motion needs longer to leave a pattern
 SUM_LAGS = (0, *SLICE_WIDTHS, 2 * SLICE_WIDTHS[-1])
 PYRAMID_LEVELS = 5
+TOGETHER_NS = 500_000  # frames this close count as triggered together
 
 
 class Viewpoint(NamedTuple):

@@ -16,6 +16,7 @@ from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.event_stream import EventStream
 from mer_tracker_ros.sync.exposures import Exposures
 from mer_tracker_ros.sync.measurements import (
+    TOGETHER_NS,
     DepthView,
     EventStep,
     EventView,
@@ -29,7 +30,6 @@ from mer_tracker_ros.sync.slicer import Slicer, slice_start_ns
 from mer_tracker_ros.sync.viewpoints import Viewpoints
 from mer_tracker_ros.sync.vitals import Vitals
 
-_TOGETHER_NS = 500_000  # frames this close count as triggered together
 _SILENT_NS = NS_PER_S  # after this long without a message, a camera no longer sees anything
 _MAX_COAST_NS = 10 * NS_PER_S  # a longer gap in the whole recording gets no ticks
 _FRAMES_WITHOUT_PULSE = 10
@@ -98,7 +98,7 @@ class Synchronizer:
         ):
             return
         awaited_ns = [self._sliced_until_ns.get(camera, 0) - 1 for camera in self._streams]
-        awaited_ns += [next_ns - _TOGETHER_NS - _JITTER_NS for _, next_ns in self._image_times_ns.values()]
+        awaited_ns += [next_ns - TOGETHER_NS - _JITTER_NS for _, next_ns in self._image_times_ns.values()]
         if self._rig.dimensions == 3 and any(camera.world_from_camera is None for camera in self._rig.cameras):
             awaited_ns.append(self._moving_tf_ns + 1)
         yield from self._ticks_before(min(awaited_ns))
@@ -199,7 +199,7 @@ class Synchronizer:
 
     def _image_steps(self, tick_ns: int) -> Iterator[FrameStep | DepthView]:
         # Frames wait for the events that lead up to them.
-        horizon_ns = tick_ns + (_TOGETHER_NS if self._streams else self._latency_ns)
+        horizon_ns = tick_ns + (TOGETHER_NS if self._streams else self._latency_ns)
         due = sorted((image for image in self._images if image[0] <= horizon_ns), key=lambda image: image[:2])
         self._images = [image for image in self._images if image[0] > horizon_ns]
         together: list[FrameView] = []
@@ -213,7 +213,7 @@ class Synchronizer:
             if (view := self._frame_view(camera, t_ns, viewpoint, pixels)) is None:
                 continue
             self._frame_ns[camera] = t_ns
-            if together and t_ns - together[0].t_ns > _TOGETHER_NS:
+            if together and t_ns - together[0].t_ns > TOGETHER_NS:
                 yield FrameStep(together[0].t_ns, tuple(together))
                 together = []
             together.append(view)

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from mer_tracker_ros.tracking.grouping import group_points
+from mer_tracker_ros.tracking.grouping import cut_to_length
+from mer_tracker_ros.tracking.lifting import SAME_MOMENT_NS
 from mer_tracker_ros.tracking.motion import Motion
 from mer_tracker_ros.tracking.parts import GUESS_PX, SURE_PX, PartTable, Points, new_points
 from mer_tracker_ros.tracking.survey import BURIED, Survey
 
-_SAME_MOMENT_NS = 2_000_000
 _KNOWN_AROUND = 0.5  # in a body's size: this near to a sure point, the rough skin is left out
 
 
@@ -16,7 +16,7 @@ def adopt(table: PartTable, survey: Survey, motion: Motion, newcomers: Points) -
     """Adds the newcomers and the bodies' skins. Returns the rows of each new part, which are in the world."""
     (pixel_m, range_m), points = survey.scale, table.points
     is_free = ~table.whole_parts() & ~table.adrift_parts()
-    rows = np.flatnonzero(is_free[points.part] & (points.born_ns <= survey.t_ns + _SAME_MOMENT_NS))
+    rows = np.flatnonzero(is_free[points.part] & (points.born_ns <= survey.t_ns + SAME_MOMENT_NS))
     xyz, sight = table.in_world(rows, motion)
     if len(pixel := np.flatnonzero(sight.any(axis=1))):
         is_sure = points.sigma_m[rows[pixel]] < SURE_PX * pixel_m
@@ -34,7 +34,7 @@ def adopt(table: PartTable, survey: Survey, motion: Motion, newcomers: Points) -
         xyz, is_sure = table.points.local[own], table.points.sigma_m[own] < SURE_PX * pixel_m
         is_known = cdist(xyz, xyz[is_sure]).min(axis=1, initial=np.inf) < _KNOWN_AROUND * survey.size_m[index]
         own = own[is_sure | ~is_known | table.points.is_track[own]]
-        groups += [own[group] for group in group_points(table.points.local[own], np.full(len(own), range_m), True)]
+        groups += cut_to_length(table.points.local, [own], range_m)
     return groups
 
 

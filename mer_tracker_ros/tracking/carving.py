@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from mer_tracker_ros.geometry.lens import project_point
 from mer_tracker_ros.geometry.rigid import Vector, affine_of, along, dot, map_point, row_of
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.lifting import eye_of, rays_of
+from mer_tracker_ros.tracking.lifting import eye_of, rays_of, rig_width_m
 from mer_tracker_ros.tracking.silhouettes import Silhouette, some_pixels
 
 MIN_VIEWS = 3
@@ -50,7 +50,7 @@ def carve(silhouettes: Sequence[Silhouette]) -> list[Balls]:
         return []
     views = _stacked(silhouettes)
     eyes = np.array([eye_of(silhouette.viewpoint) for silhouette in silhouettes])
-    width_m = float(np.linalg.norm(np.ptp(eyes, axis=0)))
+    width_m = rig_width_m(silhouette.viewpoint for silhouette in silhouettes)
     found = [np.zeros((0, 4))]
     for inside_px, (mask, scale, viewpoint) in zip(views.inside_px, silhouettes, strict=True):
         inside_px = inside_px[: mask.shape[0], : mask.shape[1]]

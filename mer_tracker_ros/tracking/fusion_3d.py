@@ -97,13 +97,11 @@ class Fusion3D:
     def remove_points(self, ids: Sequence[int]) -> None:
         self.table.points.is_track[np.isin(self.table.points.id, ids)] = False
 
-    def note(self, evidence: Evidence) -> np.ndarray:
-        """Returns which parts it woke."""
+    def note(self, evidence: Evidence) -> None:
         parts = self.table.parts
         if (woken := (evidence.kind == MEASURED) & parts.resting).any():
             wake(self.table, woken, evidence.t_ns)
         np.maximum(parts.evidence_ns, evidence.t_ns, out=parts.evidence_ns, where=evidence.kind != NOTHING)
-        return woken
 
     def note_findings(self, findings: Findings) -> None:
         parts, scene, evidence = self.table.parts, self.table.scene, findings.evidence

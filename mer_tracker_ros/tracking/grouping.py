@@ -30,7 +30,7 @@ def nearest_parts(xyz: np.ndarray, surfaces: Sequence[Surface], means: np.ndarra
     return part_of
 
 
-def group_points(xyz: np.ndarray, range_m: np.ndarray, is_one_body: bool = False) -> list[np.ndarray]:
+def group_points(xyz: np.ndarray, range_m: np.ndarray) -> list[np.ndarray]:
     """Indices of each group. `range_m` is each point's distance from the cameras, which sets the size of a part."""
     if len(xyz) < 2:
         return [np.array([index]) for index in range(len(xyz))]
@@ -41,8 +41,13 @@ def group_points(xyz: np.ndarray, range_m: np.ndarray, is_one_body: bool = False
     usual_m = _USUAL_GAPS * np.minimum(spacing_m[:, None], spacing_m[neighbour])
     rows, nth = np.nonzero(gap_m < np.clip(usual_m, _MIN_LINK * scale_m, _MAX_LINK * scale_m))
     links = coo_array((np.ones(len(rows)), (rows, neighbour[rows, nth])), (len(xyz), len(xyz)))
-    labels = connected_components(links, directed=False)[1] * (not is_one_body)
-    waiting, groups = [np.flatnonzero(labels == label) for label in np.unique(labels)], []
+    labels = connected_components(links, directed=False)[1]
+    return cut_to_length(xyz, [np.flatnonzero(labels == label) for label in np.unique(labels)], scale_m)
+
+
+def cut_to_length(xyz: np.ndarray, bodies: Sequence[np.ndarray], scale_m: float) -> list[np.ndarray]:
+    """Halves these sets of indices until each is short enough for a part at this distance from the cameras."""
+    waiting, groups = [members for members in bodies if len(members)], []
     while waiting:
         members = waiting.pop()
         length_m, far_side = _halve(xyz[members])

@@ -1,5 +1,6 @@
 """From pixels to points in the world, by depth where there is any and else by stereo."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from mer_tracker_ros.tracking.depth_fit import DEPTH_NOISE_PX, depths_at
 from mer_tracker_ros.tracking.growth import CELL_PX, grow
 from mer_tracker_ros.tracking.stereo import CANDIDATE, SCORE, Eye, candidates_along
 
+SAME_MOMENT_NS = 2_000_000
 _STEREO_NOISE_PX = 1.0
 _SEED_SCORE, _GROW_SCORE, _MIN_CELLS = 0.66, 0.66, 10
 _ON_SURFACE_PX = 8.0
@@ -54,6 +56,10 @@ def pixels_of(viewpoint: Viewpoint, xyz: np.ndarray, clip: bool = True) -> np.nd
 
 def eye_of(viewpoint: Viewpoint) -> np.ndarray:
     return -viewpoint.camera_from_world[:3, 3] @ viewpoint.camera_from_world[:3, :3]
+
+
+def rig_width_m(viewpoints: Iterable[Viewpoint]) -> float:
+    return float(np.linalg.norm(np.ptp([eye_of(viewpoint) for viewpoint in viewpoints], axis=0)))
 
 
 def rays_of(camera: int, viewpoint: Viewpoint, uv: np.ndarray) -> Rays:

@@ -9,7 +9,7 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import EventStep, FrameStep, Tick, Viewpoint
 from mer_tracker_ros.tracking.adoption import adopt
 from mer_tracker_ros.tracking.following import Follower, Stages
-from mer_tracker_ros.tracking.lifting import Snapshot
+from mer_tracker_ros.tracking.lifting import SAME_MOMENT_NS, Snapshot
 from mer_tracker_ros.tracking.parts import Points
 from mer_tracker_ros.tracking.query_queue import QueryQueue
 from mer_tracker_ros.tracking.recent_images import RecentImages
@@ -21,7 +21,6 @@ from mer_tracker_ros.tracking.seeding import Seeder
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 from mer_tracker_ros.tracking.support import give_support, rested_at, wanting_support
 
-_SAME_MOMENT_NS = 2_000_000
 # About 2 px and a degree. Without it, errors of calibration between frames a millisecond apart would read as speed.
 _MISALIGNMENT_S3 = 3e-7
 _SETTLED_SHARE = 0.5
@@ -132,7 +131,7 @@ class Pipeline3D:
         views = [
             view
             for view in (seen_in or self._images.nearest(t_ns)).frames.values()
-            if seen_in or t_ns - view.t_ns < (_SAME_MOMENT_NS if self._has_events else view.period_s * NS_PER_S / 2)
+            if seen_in or t_ns - view.t_ns < (SAME_MOMENT_NS if self._has_events else view.period_s * NS_PER_S / 2)
         ]
         if len(poses):
             self._follower.take_first_pictures(views, first_part)

@@ -6,13 +6,12 @@ from typing import TypeVar
 
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import SLICES_PER_S, DepthView, EventStep, EventView, FrameStep, FrameView
-from mer_tracker_ros.tracking.lifting import Snapshot
+from mer_tracker_ros.tracking.lifting import SAME_MOMENT_NS, Snapshot
 
 _View = TypeVar("_View", FrameView, DepthView)
 
 _KEPT = 4
 _STEPS_NS = NS_PER_S // 8
-_TOGETHER_NS = 2_000_000
 _NEAR_NS = 10_000_000
 _MAX_AGE_NS = NS_PER_S // 2
 
@@ -70,18 +69,15 @@ class RecentImages:
         return self._snapshot(t_ns, lambda after_ns: abs(after_ns) < _MAX_AGE_NS)
 
     def at(self, t_ns: int) -> Snapshot:
-        return self._snapshot(t_ns, lambda after_ns: abs(after_ns) < _TOGETHER_NS)
-
-    def before(self, t_ns: int) -> Snapshot:
-        return self._snapshot(t_ns, lambda after_ns: -_MAX_AGE_NS < after_ns < -_TOGETHER_NS)
+        return self._snapshot(t_ns, lambda after_ns: abs(after_ns) < SAME_MOMENT_NS)
 
     def last_change(self, t_ns: int) -> tuple[Snapshot, Snapshot] | None:
         """At most once a period: the earlier frames and each camera's next, when all have come."""
         period_ns = self.period_s * NS_PER_S
-        if t_ns - self._compared_ns < period_ns - _TOGETHER_NS:
+        if t_ns - self._compared_ns < period_ns - SAME_MOMENT_NS:
             return None
         before = self._snapshot(
-            t_ns, lambda after_ns: _TOGETHER_NS - 2 * period_ns <= after_ns < _TOGETHER_NS - period_ns
+            t_ns, lambda after_ns: SAME_MOMENT_NS - 2 * period_ns <= after_ns < SAME_MOMENT_NS - period_ns
         )
         after = Snapshot({camera: self._frames[camera][-1] for camera in before.frames})
         if not (before.frames and before.can_lift) or any(

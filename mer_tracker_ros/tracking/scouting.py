@@ -11,7 +11,7 @@ from mer_tracker_ros.sync.measurements import FrameView
 from mer_tracker_ros.tracking.carving import MIN_VIEWS, Balls, carve
 from mer_tracker_ros.tracking.columns import joined, picked
 from mer_tracker_ros.tracking.grouping import group_points
-from mer_tracker_ros.tracking.lifting import Lifted, Snapshot, eye_of, pixel_size_m, pixels_of
+from mer_tracker_ros.tracking.lifting import Lifted, Snapshot, eye_of, pixel_size_m, pixels_of, rig_width_m
 from mer_tracker_ros.tracking.motion import Motion
 from mer_tracker_ros.tracking.parts import PartTable
 from mer_tracker_ros.tracking.points import to_part_frame
@@ -49,8 +49,7 @@ class Scout:
         if len(whole) and after.t_ns < self._next_ns:
             self._stir_px2 = None
             return None
-        eyes = [eye_of(view.viewpoint) for view in before.frames.values()]
-        near_m = float(np.linalg.norm(np.ptp(eyes, axis=0))) / 4
+        near_m = rig_width_m(view.viewpoint for view in before.frames.values()) / 4
         covered = Balls(np.vstack([then.mean[whole, :3], now.mean[whole, :3]]), np.tile(table.scene.radius_m[whole], 2))
         # One camera alone may be seeing something that is no concern of the rig's.
         stirs = sorted(_stir(view, after.frames[camera], covered, near_m) for camera, view in before.frames.items())
@@ -66,28 +65,11 @@ class Scout:
         others = [after] if has_started or not (earlier := images.preceding(before)).frames else [after, earlier]
         self._surveyed_px2 = self._stir_px2
         self._next_ns, self._wait_ns = before.t_ns + self._wait_ns, min(2 * self._wait_ns, _MAX_WAIT_NS)
-        silhouettes = {
-            camera: silhouette
-            for camera, view in before.frames.items()
-            if (
-                silhouette := silhouette_of(
-                    view, [one.frames[camera] for one in others if camera in one.frames], near_m
-                )
-            )
-        }
-        around, from_events = [images.events_near(one.t_ns) for one in others], []
-        for camera, events in images.events_near(before.t_ns).items():
-            if camera not in silhouettes and all(camera in views for views in around):
-                silhouette = silhouette_of(events, [views[camera] for views in around], near_m)
-                if silhouette and has_started:
-                    silhouette = without_trail(
-                        silhouette, events, images.events_between(camera, before.t_ns, after.t_ns)
-                    )
-                from_events.append(silhouette)
-        survey = Survey(before, silhouettes, [])
-        bodies = self._bodies(survey, [*silhouettes.values(), *filter(None, from_events)], table, then)
-        untracked = table.sum_by_part(table.points.is_track) == 0
-        return replace(survey, bodies=bodies[: max(_MAX_FOLLOWED - int(untracked.sum()), 0)])
+        if (room := _MAX_FOLLOWED - int((table.sum_by_part(table.points.is_track) == 0).sum())) <= 0:
+            return None
+        of_frames, of_events = _silhouettes(images, before, others, near_m, has_started)
+        survey = Survey(before, of_frames, [])
+        return replace(survey, bodies=self._bodies(survey, [*of_frames.values(), *of_events], table, then)[:room])
 
     def _bodies(self, survey: Survey, silhouettes: list[Silhouette], table: PartTable, motion: Motion) -> list[Body]:
         snapshot = survey.snapshot
@@ -108,6 +90,24 @@ class Scout:
         body_of, gap = survey.locate(cloud.xyz)
         body_of[gap < -BURIED] = -1
         return [Body(balls, joined(picked(cloud, body_of == n), skin)) for n, (balls, skin) in enumerate(carved)]
+
+
+def _silhouettes(
+    images: RecentImages, before: Snapshot, others: list[Snapshot], near_m: float, has_started: bool
+) -> tuple[dict[int, Silhouette], list[Silhouette]]:
+    """Those of the frames, by camera, and those of the other cameras' events. The first of `others` is the later."""
+    of_frames, of_events = {}, []
+    for camera, view in before.frames.items():
+        if silhouette := silhouette_of(view, [one.frames[camera] for one in others if camera in one.frames], near_m):
+            of_frames[camera] = silhouette
+    around = [images.events_near(one.t_ns) for one in others]
+    for camera, events in images.events_near(before.t_ns).items():
+        if camera in of_frames or not all(camera in views for views in around):
+            continue
+        if silhouette := silhouette_of(events, [views[camera] for views in around], near_m):
+            since = images.events_between(camera, before.t_ns, others[0].t_ns)
+            of_events.append(without_trail(silhouette, events, since) if has_started else silhouette)
+    return of_frames, of_events
 
 
 def _surface_points(survey: Survey) -> Lifted:
