@@ -21,7 +21,7 @@ from mer_tracker_ros.geometry.rigid import (
     unit,
     vector_at,
 )
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import SLICES_PER_S
 from mer_tracker_ros.tracking.motion import PART_DOF
@@ -136,7 +136,7 @@ class EventLag:
         return np.where(is_found, lags / SLICES_PER_S, np.nan)
 
 
-@kernel
+@lean
 def _add_costs(
     samples: np.ndarray, moves: np.ndarray, begin: float, end: float, lags: np.ndarray, costs: np.ndarray
 ) -> None:
@@ -155,7 +155,7 @@ def _add_costs(
         first = last
 
 
-@kernel
+@lean
 def _misfit(samples: np.ndarray, move: np.ndarray, begin: float, end: float) -> float:
     """NaN unless the samples cover the span."""
     moved = vector_at(move, 1)

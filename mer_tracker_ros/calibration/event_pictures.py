@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import Events
 from mer_tracker_ros.rig import Camera
 
@@ -48,7 +48,7 @@ class EventPictures:
         self._waiting = [Events(events.camera, t_ns[rest], x[rest], y[rest], polarity[rest])]
 
 
-@kernel
+@lean
 def _integrate(
     level: np.ndarray, x: np.ndarray, y: np.ndarray, polarity: np.ndarray, begin: int, end: int, direction: int
 ) -> None:

@@ -21,7 +21,7 @@ from mer_tracker_ros.geometry.rigid import (
     row_of,
     scaled,
 )
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, lean
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.motion import PART_DOF, pose_offset, world_from_part
 from mer_tracker_ros.tracking.pose_search import Pairing, Sighting
@@ -69,7 +69,7 @@ def residuals_of(
     )
 
 
-@kernel
+@inlined
 def _by_error(pose: Affine, later: Affine, point: Vector, gradient_part: Vector, out: np.ndarray, at: int) -> None:
     """From the gradient by a shift of the point in the part's axes."""
     seen, gradient = map_point(pose, point), map_direction(pose, gradient_part)
@@ -77,7 +77,7 @@ def _by_error(pose: Affine, later: Affine, point: Vector, gradient_part: Vector,
     out[at + LATE] = dot(along(seen, map_point(later, point), -1.0), gradient) / _STEP_S
 
 
-@kernel
+@lean
 def _fill(
     matched: np.ndarray,
     xyz: np.ndarray,

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, kernel, lean
 
 _COEFFICIENT_COUNTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4, "omni": 5}
 # Layout of `Lens.packed`: fx, fy, cx, cy, eight coefficients, then these.
@@ -65,14 +65,14 @@ class Lens:
         return unproject_pixels(self.packed, pixels).reshape(*np.shape(uv)[:-1], 3)
 
 
-@kernel
+@inlined
 def _radial_gain(lens: np.ndarray, r2: float) -> float:
     if lens[_IS_FISHEYE]:
         return 1 + r2 * (lens[4] + r2 * (lens[5] + r2 * (lens[6] + r2 * lens[7])))
     return (1 + r2 * (lens[4] + r2 * (lens[5] + r2 * lens[8]))) / (1 + r2 * (lens[9] + r2 * (lens[10] + r2 * lens[11])))
 
 
-@kernel
+@lean
 def _fold_radius(lens: np.ndarray) -> float:
     """Past this the polynomial turns back, and would put points far outside the view inside the image."""
     limit = 3.0 if lens[_IS_FISHEYE] else 8.0
@@ -87,7 +87,7 @@ def _fold_radius(lens: np.ndarray) -> float:
     return radius
 
 
-@kernel
+@inlined
 def _distort(lens: np.ndarray, a: float, b: float) -> tuple[float, float]:
     r2 = a * a + b * b
     gain = _radial_gain(lens, r2)
@@ -97,7 +97,7 @@ def _distort(lens: np.ndarray, a: float, b: float) -> tuple[float, float]:
     return a * gain + 2 * p1 * a * b + p2 * (r2 + 2 * a * a), b * gain + p1 * (r2 + 2 * b * b) + 2 * p2 * a * b
 
 
-@kernel
+@inlined
 def project_point(lens: np.ndarray, x: float, y: float, z: float) -> tuple[float, float]:
     if lens[_IS_FISHEYE]:
         off_axis = max(math.sqrt(x * x + y * y), 1e-12)
@@ -114,7 +114,7 @@ def project_point(lens: np.ndarray, x: float, y: float, z: float) -> tuple[float
     return lens[0] * a + lens[2], lens[1] * b + lens[3]
 
 
-@kernel
+@lean
 def pixel_ray(lens: np.ndarray, u: float, v: float) -> tuple[float, float, float]:
     goal_a, goal_b = (u - lens[2]) / lens[0], (v - lens[3]) / lens[1]
     a, b, step = 0.0, 0.0, 1e-6

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import kernel, lean
 
 
 @kernel
@@ -25,7 +25,7 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return out
 
 
-@kernel
+@lean
 def eliminate(system: np.ndarray, size: int, columns: int) -> None:
     """Turn [A | B] into [. | inverse(A) B] in place. Without pivoting: A's leading minors must be positive."""
     for k in range(size):

@@ -4,53 +4,53 @@ import math
 
 import numpy as np
 
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, lean
 
 Vector = tuple[float, float, float]
 
 
-@kernel
+@inlined
 def vector_at(values: np.ndarray, first: int) -> Vector:
     return values[first], values[first + 1], values[first + 2]
 
 
-@kernel
+@inlined
 def row_of(table: np.ndarray, row: int) -> Vector:
     return table[row, 0], table[row, 1], table[row, 2]
 
 
-@kernel
+@inlined
 def dot(a: Vector, b: Vector) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-@kernel
+@inlined
 def cross(a: Vector, b: Vector) -> Vector:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
-@kernel
+@inlined
 def scaled(a: Vector, factor: float) -> Vector:
     return a[0] * factor, a[1] * factor, a[2] * factor
 
 
-@kernel
+@inlined
 def along(a: Vector, direction: Vector, distance: float) -> Vector:
     return a[0] + direction[0] * distance, a[1] + direction[1] * distance, a[2] + direction[2] * distance
 
 
-@kernel
+@inlined
 def unit(a: Vector) -> Vector:
     return scaled(a, 1 / math.sqrt(dot(a, a) + 1e-300))
 
 
-@kernel
+@inlined
 def tangents(normal: Vector) -> tuple[Vector, Vector]:
     first = unit(cross(normal, (1.0, 0.0, 0.0) if abs(normal[0]) < 0.7 else (0.0, 1.0, 0.0)))
     return first, cross(normal, first)
 
 
-@kernel
+@lean
 def turned(rotation: Vector, a: Vector) -> Vector:
     """`a` under a rotation vector."""
     angle = math.sqrt(dot(rotation, rotation))
@@ -59,7 +59,7 @@ def turned(rotation: Vector, a: Vector) -> Vector:
     return along(along(a, sideways, math.sin(angle)), cross(axis, sideways), 1 - math.cos(angle))
 
 
-@kernel
+@lean
 def chained(outer: Vector, inner: Vector) -> Vector:
     """The rotation vector of `outer` after `inner`, at most half a turn long."""
     half_a, half_b = math.sqrt(dot(outer, outer)) / 2, math.sqrt(dot(inner, inner)) / 2
@@ -74,7 +74,7 @@ def chained(outer: Vector, inner: Vector) -> Vector:
 Affine = tuple[Vector, Vector, Vector, Vector]
 
 
-@kernel
+@inlined
 def affine_of(matrix: np.ndarray) -> Affine:
     return (
         (matrix[0, 0], matrix[1, 0], matrix[2, 0]),
@@ -84,29 +84,29 @@ def affine_of(matrix: np.ndarray) -> Affine:
     )
 
 
-@kernel
+@inlined
 def map_direction(affine: Affine, a: Vector) -> Vector:
     return along(along(scaled(affine[0], a[0]), affine[1], a[1]), affine[2], a[2])
 
 
-@kernel
+@inlined
 def map_point(affine: Affine, a: Vector) -> Vector:
     return along(affine[3], map_direction(affine, a), 1.0)
 
 
-@kernel
+@inlined
 def map_transposed(affine: Affine, a: Vector) -> Vector:
     """Carries a gradient back through the map."""
     return dot(affine[0], a), dot(affine[1], a), dot(affine[2], a)
 
 
-@kernel
+@inlined
 def composed(outer: Affine, inner: Affine) -> Affine:
     x, y, z = map_direction(outer, inner[0]), map_direction(outer, inner[1]), map_direction(outer, inner[2])
     return x, y, z, map_point(outer, inner[3])
 
 
-@kernel
+@inlined
 def inverted(affine: Affine) -> Affine:
     x, y, z, origin = affine
     scale = 1 / dot(x, cross(y, z))

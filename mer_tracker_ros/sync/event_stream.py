@@ -6,7 +6,7 @@ import numpy as np
 
 from mer_tracker_ros.codecs import EventDecoder
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S, EventPacket, Events
 from mer_tracker_ros.rig import Camera
 from mer_tracker_ros.sync.clock import SensorClock
@@ -95,7 +95,7 @@ def _wrapped(offset_ns: int) -> int:
     return (offset_ns + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
-@kernel
+@lean
 def _shift_in_order(t_ns: np.ndarray, offset_ns: int, newest_ns: int) -> int:
     """Add the offset in place. Times are held between the previous packet's last and this packet's."""
     if len(t_ns):

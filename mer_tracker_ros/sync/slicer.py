@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S, Events
 from mer_tracker_ros.rig import Camera
 from mer_tracker_ros.sync.measurements import SLICES_PER_S, SUM_LAGS
@@ -38,7 +38,7 @@ class Slicer:
             done = _accumulate(self._sum, events.t_ns, events.x, events.y, events.polarity, done, end_ns)
 
 
-@kernel
+@lean
 def _accumulate(
     total: np.ndarray, t_ns: np.ndarray, x: np.ndarray, y: np.ndarray, polarity: np.ndarray, first: int, end_ns: int
 ) -> int:

@@ -7,7 +7,7 @@ from collections import deque
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S, Events
 from mer_tracker_ros.rig import Camera
 
@@ -118,7 +118,7 @@ class Vitals:
             self.warn(f"untimely {what}", f"stamps its {what} {how}; if its clock differs, set late_ms in a rig file")
 
 
-@kernel
+@lean
 def _count_pixels(counts: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
     height, width = counts.shape
     for n in range(len(x)):

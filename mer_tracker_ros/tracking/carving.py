@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 
 from mer_tracker_ros.geometry.lens import project_point
 from mer_tracker_ros.geometry.rigid import Vector, affine_of, along, dot, map_point, row_of
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.tracking.lifting import eye_of, rays_of, rig_width_m
 from mer_tracker_ros.tracking.silhouettes import Silhouette, some_pixels
 
@@ -85,7 +85,7 @@ def _stacked(silhouettes: Sequence[Silhouette]) -> _Views:
     )
 
 
-@kernel
+@inlined
 def _look(views: _Views, camera: int, point: Vector) -> tuple[float, float, float]:
     """The point's pixel in the silhouette, and what a pixel covers there."""
     x, y, z = map_point(affine_of(views.camera_from_world[camera]), point)
@@ -98,7 +98,7 @@ def _look(views: _Views, camera: int, point: Vector) -> tuple[float, float, floa
     return u * scale, v * scale, range_m / (px_per_rad * scale)
 
 
-@kernel
+@lean
 def _room(views: _Views, point: Vector) -> float:
     """The radius of the largest ball here. Outside a silhouette it is minus the distance to that."""
     radius_m, seen = math.inf, 0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mer_tracker_ros.geometry.rigid import dot, inverted, map_direction, map_point, map_transposed, row_of, unit
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.motion import PART_DOF, pose_gradient, world_from_part
 from mer_tracker_ros.tracking.scene import Scene, camera_from_part, pixel_of
@@ -15,7 +15,7 @@ DEPTH_NOISE_PX = 2.0  # of a depth sample, in the widths of a pixel at that dist
 _MAX_GAP = 0.4  # of the part's radius; a sample further off is on something else
 
 
-@kernel
+@lean
 def depth_at(depth_m: np.ndarray, u: float, v: float) -> float:
     """The mean of the 3x3 samples that lie on the middle one's surface; NaN where there is none."""
     if not (1 <= u < depth_m.shape[1] - 2 and 1 <= v < depth_m.shape[0] - 2):

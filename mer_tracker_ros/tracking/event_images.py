@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.lanes import BYTES, Lanes, clip_bytes, counting, if_greater, load, load_bytes, spread, store, total
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS
 from mer_tracker_ros.tracking.matcher import Pixel
 
@@ -11,25 +12,31 @@ MAX_TRAVEL_PX = 6.0  # within one slice; more would smear its pattern
 _PROBE_RADIUS = 3
 
 
+@inlined
+def _counts(newer: np.ndarray, older: np.ndarray, at: int) -> Lanes:
+    """With 8 added, which the sixteen weights of the smoothing turn into 128."""
+    return clip_bytes(load_bytes(newer, at) - load_bytes(older, at), _CLIP, 8)
+
+
+@inlined
+def _smoothed_row(newer: np.ndarray, older: np.ndarray, at: int) -> Lanes:
+    middle = _counts(newer, older, at)
+    return _counts(newer, older, at - 1) + middle + middle + _counts(newer, older, at + 1)
+
+
 @kernel
 def slice_picture(newer: np.ndarray, older: np.ndarray, left: int, top: int, width: int, height: int) -> np.ndarray:
     """The smoothed, signed events between two running sums, about grey 128. The box needs a pixel of border."""
-    one, two = np.uint64(1), np.uint64(2)
-    stride, x0, y0 = np.uint64(width + 2), np.uint64(left - 1), np.uint64(top - 1)
-    size = stride * np.uint64(height + 2)
-    counts, rows = np.zeros(size + two, np.int16), np.empty(size, np.int16)
-    for y in range(np.uint64(height + 2)):
-        for x in range(stride):
-            count = np.int8(newer[y0 + y, x0 + x] - older[y0 + y, x0 + x])
-            counts[y * stride + x] = min(max(count, np.int8(-_CLIP)), np.int8(_CLIP))
-    for k in range(size):
-        rows[k] = counts[k] + 2 * counts[k + one] + counts[k + two]
-    picture = np.empty((height, width), np.uint8)
-    for y in range(np.uint64(height)):
-        for x in range(np.uint64(width)):
-            at = y * stride + x
-            picture[y, x] = 128 + rows[at] + 2 * rows[at + stride] + rows[at + two * stride]
-    return picture
+    picture, stride = np.empty(height * width + BYTES, np.uint8), newer.shape[1]
+    # From the right, as the last run of each row spills over into the next row.
+    for x in range((width - 1) // BYTES * BYTES if height else -1, -1, -BYTES):
+        at = top * stride + left + x
+        above, here = _smoothed_row(newer, older, at - stride), _smoothed_row(newer, older, at)
+        for y in range(height):
+            below = _smoothed_row(newer, older, at + (y + 1) * stride)
+            store(picture, y * width + x, above + here + here + below)
+            above, here = here, below
+    return picture[: height * width].reshape(height, width)
 
 
 @kernel
@@ -47,7 +54,7 @@ def slice_pair(
     return earlier, slice_picture(sums[0], sums[width_index + 1], left, top, across, down), left, top
 
 
-@kernel
+@lean
 def choose_width(
     sums: tuple[np.ndarray, ...],
     intact_slices: int,
@@ -74,16 +81,17 @@ def choose_width(
     return widest, _mean_activity(sums, widest, pixels)
 
 
-@kernel
+@lean
 def _mean_activity(sums: tuple[np.ndarray, ...], width_index: int, pixels: np.ndarray) -> float:
     """The share of the pixels around these that changed in the newest slice of this width."""
-    newer, older, changed = sums[0], sums[width_index + 1], 0
+    newer, older, changed = sums[0], sums[width_index + 1], spread(0)
     side, (height, width) = 2 * _PROBE_RADIUS + 1, newer.shape
     for n in range(len(pixels)):
         u, v = pixels[n, 0], pixels[n, 1]
-        if _PROBE_RADIUS <= u < width - _PROBE_RADIUS and _PROBE_RADIUS <= v < height - _PROBE_RADIUS:
-            left, top = np.uint64(int(u) - _PROBE_RADIUS), np.uint64(int(v) - _PROBE_RADIUS)
-            for i in range(np.uint64(side)):
-                for j in range(np.uint64(side)):
-                    changed += newer[top + i, left + j] != older[top + i, left + j]
-    return changed / (side**2 * max(len(pixels), 1))
+        # Lanes read past the probe's right side, so two rows are kept below it.
+        if _PROBE_RADIUS <= u < width - _PROBE_RADIUS and _PROBE_RADIUS <= v < height - _PROBE_RADIUS - 2:
+            corner = (int(v) - _PROBE_RADIUS) * width + int(u) - _PROBE_RADIUS
+            for at in range(corner, corner + side * width, width):
+                change = load(newer, at) - load(older, at)
+                changed = changed + if_greater(change * change, 0, 1, 0)
+    return total(if_greater(side, counting(), changed, 0)) / (side**2 * max(len(pixels), 1))

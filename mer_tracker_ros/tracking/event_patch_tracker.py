@@ -9,7 +9,7 @@ import numpy as np
 from mer_tracker_ros.calibration.event_lag import SAMPLE_SIZE, view_velocities
 from mer_tracker_ros.geometry.matrices import block
 from mer_tracker_ros.geometry.rigid import row_of
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S, EventStep, Viewpoint
 from mer_tracker_ros.tracking.event_images import choose_width, slice_pair
 from mer_tracker_ros.tracking.matcher import MAX_SEARCH_PX, PATCH_RADIUS, new_scratch
@@ -185,7 +185,7 @@ def _fit_rates(
     return unexplained
 
 
-@kernel
+@lean
 def _shows_motion(fit: Fit) -> bool:
     chi2 = 0.0
     for i in range(PART_DOF):

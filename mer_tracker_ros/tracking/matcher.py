@@ -5,12 +5,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.lanes import (
+    LANES,
+    Lanes,
+    counting,
+    if_greater,
+    interpolate,
+    largest,
+    load,
+    multiply_add,
+    root,
+    spread,
+    store,
+    total,
+)
 
 PATCH_RADIUS = 4
 PATCH = 2 * PATCH_RADIUS + 1
 MAX_SEARCH_PX = 12
-_WINDOW = (PATCH + 2 * MAX_SEARCH_PX) ** 2 + 128  # room for whole vectors past the end
+_AREA = PATCH * PATCH
+_PATCH_V, _PATCH_U = np.array(np.divmod(np.arange(_AREA), PATCH), np.float32) - PATCH_RADIUS
+RUNS_AT_ONCE = 7  # of lanes; with fewer, each multiplication would wait for the one before
+_STRIDE, _ROWS = 3 * LANES, 4 * RUNS_AT_ONCE + PATCH  # of the scratch arrays
 _INDEPENDENT_PIXELS = 8.0  # neighbours in a patch share their noise
 _CENTRE_BONUS = 0.06  # settles ties along edges and in repeated texture
 
@@ -39,22 +56,16 @@ class Scratch(NamedTuple):
 
 @kernel
 def new_scratch() -> Scratch:
-    return Scratch(
-        np.zeros(PATCH * PATCH, np.float32),
-        np.zeros(PATCH * PATCH, np.float32),
-        np.zeros(_WINDOW, np.float32),
-        np.zeros(_WINDOW, np.float32),
-        np.zeros(_WINDOW, np.float32),
-        np.zeros(_WINDOW, np.float32),
-    )
+    patches, rows = np.empty((2, _AREA), np.float32), np.zeros((4, _ROWS * _STRIDE), np.float32)
+    return Scratch(patches[0], patches[1], rows[0], rows[1], rows[2], rows[3])
 
 
-@kernel
+@inlined
 def warped(warp: Warp, u: float, v: float) -> Pixel:
     return warp[0] * u + warp[1] * v, warp[2] * u + warp[3] * v
 
 
-@kernel
+@inlined
 def missing_blur(wanted: Pixel, present: Pixel) -> Pixel:
     """The smear that a key which is already smeared along `present` still needs."""
     length2 = wanted[0] ** 2 + wanted[1] ** 2 + 1e-9
@@ -62,7 +73,7 @@ def missing_blur(wanted: Pixel, present: Pixel) -> Pixel:
     return wanted[0] * share, wanted[1] * share
 
 
-@kernel
+@lean
 def bilinear(image: np.ndarray, u: float, v: float) -> np.float32:
     column, row, one = int(u), int(v), np.uint64(1)
     right, down = np.float32(u - column), np.float32(v - row)
@@ -73,7 +84,7 @@ def bilinear(image: np.ndarray, u: float, v: float) -> np.float32:
     return top + down * (c + right * (d - c) - top)
 
 
-@kernel
+@lean
 def sample_patch(image: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, patch: np.ndarray) -> bool:
     """Fill `patch` from around `centre`, smeared along `blur` (in this image's pixels). False if it does not fit."""
     reach_u = PATCH_RADIUS * (abs(warp[0]) + abs(warp[1])) + abs(blur[0]) / 2 + 0.01
@@ -83,95 +94,106 @@ def sample_patch(image: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, patc
     ):
         return False
     taps = min(1 + int(math.sqrt(blur[0] ** 2 + blur[1] ** 2) / 2.0), 6)
-    weight = np.float32(1 / taps)
-    for k in range(PATCH * PATCH):
-        patch[k] = 0
+    # The area is one more than five runs of lanes, so the first pixel is sampled alone.
+    first, weight = np.float32(0), np.float32(1 / taps)
     for tap in range(taps):
         phase = (tap + 0.5) / taps - 0.5
-        for i in range(PATCH):
-            u = centre[0] + phase * blur[0] + (i - PATCH_RADIUS) * warp[1] - PATCH_RADIUS * warp[0]
-            v = centre[1] + phase * blur[1] + (i - PATCH_RADIUS) * warp[3] - PATCH_RADIUS * warp[2]
-            for j in range(PATCH):
-                patch[i * PATCH + j] += weight * bilinear(image, u, v)
-                u, v = u + warp[0], v + warp[2]
+        u, v = centre[0] + phase * blur[0], centre[1] + phase * blur[1]
+        first += bilinear(image, u - PATCH_RADIUS * (warp[0] + warp[1]), v - PATCH_RADIUS * (warp[2] + warp[3]))
+        for at in range(1, _AREA, LANES):
+            right, down = load(_PATCH_U, at), load(_PATCH_V, at)
+            grey = interpolate(
+                image,
+                multiply_add(right, warp[0], multiply_add(down, warp[1], u)),
+                multiply_add(right, warp[2], multiply_add(down, warp[3], v)),
+            )
+            store(patch, at, multiply_add(grey, weight, load(patch, at)) if tap else grey * weight)
+    patch[0] = first * weight
     return True
 
 
-@kernel
+@lean
 def normalize_patch(patch: np.ndarray) -> float:
     """Scale to zero mean and unit length; returns the standard deviation that it had."""
-    level, total, squares = patch[PATCH * PATCH // 2], np.float32(0), np.float32(0)
-    for i in range(PATCH):  # by rows, so that the additions need not wait for each other
-        row_total, row_squares = np.float32(0), np.float32(0)
-        for j in range(PATCH):
-            value = patch[i * PATCH + j] - level
-            row_total, row_squares = row_total + value, row_squares + value * value
-        total, squares = total + row_total, squares + row_squares
-    mean = total / np.float32(PATCH * PATCH)
-    length = math.sqrt(max(float(squares - total * mean), 0.0) + 1e-6)
-    for k in range(PATCH * PATCH):
-        patch[k] = (patch[k] - level - mean) * np.float32(1 / length)
+    level, sums, squares = patch[0], spread(0), spread(0)
+    for at in range(1, _AREA, LANES):
+        values = load(patch, at) - level
+        sums, squares = sums + values, multiply_add(values, values, squares)
+    mean = total(sums) * np.float32(1 / _AREA)
+    length = math.sqrt(max(float(total(squares) - _AREA * mean * mean), 0.0) + 1e-6)
+    for at in range(1, _AREA, LANES):
+        store(patch, at, (load(patch, at) - level - mean) * (1 / length))
+    patch[0] = -mean / length
     return length / PATCH
 
 
-@kernel
-def correlate_rows(patch: np.ndarray, window: np.ndarray, step: np.uint64, count: np.uint64, score: np.ndarray) -> None:
-    """Adds the patch's product with the flat window, whose rows are `step` long, at its first `count` places."""
-    for i in range(PATCH):
-        at, first = i * PATCH, np.uint64(i) * step
-        taps = (
-            patch[at], patch[at + 1], patch[at + 2], patch[at + 3], patch[at + 4],
-            patch[at + 5], patch[at + 6], patch[at + 7], patch[at + 8],
-        )  # fmt: skip
-        for k in range(count):
-            total = score[k]
-            for j in range(PATCH):
-                total += taps[j] * window[first + k + np.uint64(j)]
-            score[k] = total
-
-
-@kernel
-def _correlate(image: np.ndarray, column: int, row: int, search: int, scratch: Scratch) -> None:
-    """Scores of all shifts. The window is one flat run, so that every loop is long enough to vectorize."""
-    patch, _, window, score, column_sum, column_squares = scratch
-    stride = PATCH + 2 * search
-    level = np.float32(image[row, column])  # keeps the squares small enough for float32
-    left, top = np.uint64(column - stride // 2), np.uint64(row - stride // 2)
-    step = np.uint64(stride)
-    for y in range(step):
-        for x in range(step):
-            window[y * step + x] = np.float32(image[top + y, left + x]) - level
-    count = np.uint64(((2 * search + 1) * stride + 31) // 32 * 32)
-    for k in range(count):
-        total, squares = np.float32(0), np.float32(0)
+@inlined
+def correlate(patch: np.ndarray, window: np.ndarray, stride: int, first: int, step: int, score: np.ndarray) -> None:
+    """The patch's product with a window whose rows are `stride` long, for seven runs of lanes that are `step` apart."""
+    a = b = c = d = e = f = g = spread(0)
+    for j in range(PATCH):
         for i in range(PATCH):
-            value = window[k + np.uint64(i) * step]
-            total += value
-            squares += value * value
-        column_sum[k], column_squares[k], score[k] = total, squares, 0
-    correlate_rows(patch, window, step, count, score)
-    for k in range(count):
-        total, squares = np.float32(0), np.float32(0)
-        for j in range(PATCH):
-            total += column_sum[k + np.uint64(j)]
-            squares += column_squares[k + np.uint64(j)]
-        score[k] /= np.sqrt(abs(squares - total * total * np.float32(1 / PATCH**2)) + np.float32(4))
+            tap, at = patch[i * PATCH + j], first + i * stride + j
+            a = multiply_add(load(window, at), tap, a)
+            b = multiply_add(load(window, at + step), tap, b)
+            c = multiply_add(load(window, at + 2 * step), tap, c)
+            d = multiply_add(load(window, at + 3 * step), tap, d)
+            e = multiply_add(load(window, at + 4 * step), tap, e)
+            f = multiply_add(load(window, at + 5 * step), tap, f)
+            g = multiply_add(load(window, at + 6 * step), tap, g)
+    for run, sums in enumerate((a, b, c, d, e, f, g)):
+        store(score, first + run * step, sums)
 
 
-@kernel
-def _peak(score: np.ndarray, search: int) -> Match:
-    stride = PATCH + 2 * search
-    penalty = np.float32(_CENTRE_BONUS / search**2)
-    best, best_u, best_v = np.float32(-2), 0, 0
-    for dv in range(-search, search + 1):
-        for du in range(-search, search + 1):
-            value = score[np.uint64((dv + search) * stride + du + search)]
-            if value > best:
-                value -= penalty * np.float32(du * du + dv * dv)
-                if value > best:
-                    best, best_u, best_v = value, du, dv
-    if max(abs(best_u), abs(best_v)) == search:
+@inlined
+def _sum_along(values: np.ndarray, first: int) -> Lanes:
+    sums = load(values, first)
+    for j in range(1, PATCH):
+        sums = sums + load(values, first + j)
+    return sums
+
+
+@lean
+def _score_shifts(image: np.ndarray, column: int, row: int, search: int, scratch: Scratch) -> tuple[int, int]:
+    """Fills `scratch.score`, and returns the best shift."""
+    patch, _, window, score, column_sum, column_squares = scratch
+    shifts, width = 2 * search + 1, image.shape[1]
+    level = np.float32(image[row, column])  # keeps the squares small enough for float32
+    corner = (row - search - PATCH_RADIUS) * width + column - search - PATCH_RADIUS
+    for x in range(0, shifts + PATCH - 1, LANES):
+        sums, squares = spread(0), spread(0)
+        for y in range(shifts + PATCH - 1):
+            at, grey = y * _STRIDE + x, load(image, corner + y * width + x) - level
+            store(window, at, grey)
+            sums, squares = sums + grey, multiply_add(grey, grey, squares)
+            if y >= PATCH - 1:
+                top = at - (PATCH - 1) * _STRIDE
+                store(column_sum, top, sums)
+                store(column_squares, top, squares)
+                leaving = load(window, top)
+                sums, squares = sums - leaving, squares - leaving * leaving
+    best, best_at, penalty = spread(-2), spread(0), _CENTRE_BONUS / search**2
+    for x in range(0, shifts, LANES):
+        for y in range(0, shifts, RUNS_AT_ONCE):
+            correlate(patch, window, _STRIDE, y * _STRIDE + x, _STRIDE, score)
+        du = counting() + (x - search)
+        handicap = if_greater(du, search, math.inf, du * du * penalty)
+        for y in range(shifts):
+            at = y * _STRIDE + x
+            sums = _sum_along(column_sum, at)
+            scores = load(score, at) / root(_sum_along(column_squares, at) - sums * sums * (1 / _AREA) + 4)
+            store(score, at, scores)
+            merit = scores - handicap - penalty * (y - search) ** 2
+            best, best_at = if_greater(merit, best, merit, best), if_greater(merit, best, counting() + at, best_at)
+    at = int(largest(if_greater(largest(best), best, 0, best_at)))
+    return at % _STRIDE - search, at // _STRIDE - search
+
+
+@lean
+def _peak(score: np.ndarray, search: int, best_u: int, best_v: int) -> Match:
+    if max(abs(best_u), abs(best_v)) >= search:
         return Match(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    stride = _STRIDE
     k = (best_v + search) * stride + best_u + search
     slope_u, slope_v = (score[k + 1] - score[k - 1]) / 2, (score[k + stride] - score[k - stride]) / 2
     bend_uu = max(2 * score[k] - score[k + 1] - score[k - 1], 0) + 0.002
@@ -191,7 +213,7 @@ def _peak(score: np.ndarray, search: int) -> Match:
     return Match(height, best_u + du, best_v + dv, spread * bend_vv, -spread * bend_uv, spread * bend_uu)
 
 
-@kernel
+@lean
 def match_patch(
     key: np.ndarray,
     key_pixel: Pixel,
@@ -208,7 +230,8 @@ def match_patch(
     if not (0 <= pixel[0] < image.shape[1] and 0 <= pixel[1] < image.shape[0]):
         return nothing
     column, row = int(pixel[0] + 0.5), int(pixel[1] + 0.5)
-    room = min(column, row, image.shape[1] - 1 - column, image.shape[0] - 1 - row) - PATCH_RADIUS
+    # Lanes read a little past the window's right side, so the image's last row is left out.
+    room = min(column, row, image.shape[1] - 1 - column, image.shape[0] - 2 - row) - PATCH_RADIUS
     search = min(search_px, room, MAX_SEARCH_PX)
     # The patch takes the sub-pixel part, so a right prediction peaks on a whole pixel, where the fit has no bias.
     off_u, off_v = column - pixel[0], row - pixel[1]
@@ -217,11 +240,11 @@ def match_patch(
         return nothing
     if normalize_patch(scratch.patch) < min_contrast:
         return nothing
-    _correlate(image, column, row, search, scratch)
-    return _peak(scratch.score, search)
+    best_u, best_v = _score_shifts(image, column, row, search, scratch)
+    return _peak(scratch.score, search, best_u, best_v)
 
 
-@kernel
+@lean
 def measure_shear(
     image: np.ndarray, pixel: Pixel, match: Match, direction: Pixel, scratch: Scratch
 ) -> tuple[float, float, float, float, float]:

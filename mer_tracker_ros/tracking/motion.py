@@ -22,7 +22,7 @@ from mer_tracker_ros.geometry.rigid import (
     turned,
     vector_at,
 )
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, kernel, lean
 
 PART_DOF = 12
 RIGID_DOF = 6
@@ -102,7 +102,7 @@ def no_evidence(t_ns: int, on_rate: bool, parts: int, dof: int) -> Evidence:
     )
 
 
-@kernel
+@lean
 def world_from_part(mean: np.ndarray, dt_s: float) -> Affine:
     """The part's pose `dt_s` after its state."""
     rotation = chained(scaled(vector_at(mean, PART_DOF + 3), dt_s), vector_at(mean, 3))
@@ -113,7 +113,7 @@ def world_from_part(mean: np.ndarray, dt_s: float) -> Affine:
     return x, y, z, centre
 
 
-@kernel
+@inlined
 def pose_gradient(gradient: Vector, gradient_part: Vector, arm: Vector, point: Vector, out: np.ndarray) -> None:
     """How `gradient . world point` changes with the pose. `arm` is from the centre, in world axes."""
     out[0], out[1], out[2] = gradient
@@ -123,7 +123,7 @@ def pose_gradient(gradient: Vector, gradient_part: Vector, arm: Vector, point: V
     out[9], out[10], out[11] = x * point[1] + y * point[0], x * point[2] + z * point[0], y * point[2] + z * point[1]
 
 
-@kernel
+@lean
 def point_jacobian(pose: Affine, point: Vector, out: np.ndarray) -> None:
     """[3, 12]: how a part's point moves in the world with the part's pose."""
     for axis in range(3):
@@ -153,7 +153,7 @@ def recentred(motion: Motion, centres: np.ndarray) -> Motion:
     return motion._replace(mean=mean, cov=cov)
 
 
-@kernel
+@lean
 def nudge(mean: np.ndarray, change: np.ndarray) -> None:
     """Add an error vector, which may cover the pose alone."""
     is_part = len(mean) == 2 * PART_DOF
@@ -234,7 +234,7 @@ def _correct(mean: np.ndarray, cov: np.ndarray, evidence: Evidence, part: int) -
     return change
 
 
-@kernel
+@lean
 def _adapt(motion: Motion, part: int, change: np.ndarray, dt_s: float, dynamics: Dynamics) -> None:
     """In a filter whose noise is right, the squared corrections of the rate add up to that noise."""
     dof = len(dynamics.group)

@@ -20,7 +20,7 @@ from mer_tracker_ros.geometry.rigid import (
     row_of,
     unit,
 )
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.motion import Motion, world_from_part
 from mer_tracker_ros.tracking.surface import Surface
@@ -91,19 +91,19 @@ def surface_of(scene: Scene, part: int) -> Surface:
     )
 
 
-@kernel
+@inlined
 def camera_from_world(viewpoint: Viewpoint, dt_s: float) -> Affine:
     now, rate = affine_of(viewpoint.camera_from_world), affine_of(viewpoint.camera_from_world_per_s)
     x, y, z = along(now[0], rate[0], dt_s), along(now[1], rate[1], dt_s), along(now[2], rate[2], dt_s)
     return x, y, z, along(now[3], rate[3], dt_s)
 
 
-@kernel
+@lean
 def camera_from_part(viewpoint: Viewpoint, mean: np.ndarray, dt_s: float) -> Affine:
     return composed(camera_from_world(viewpoint, dt_s), world_from_part(mean, dt_s))
 
 
-@kernel
+@inlined
 def pixel_of(lens: np.ndarray, camera_from_frame: Affine, point: Vector) -> tuple[float, float]:
     x, y, z = map_point(camera_from_frame, point)
     return project_point(lens, x, y, z)
@@ -122,7 +122,7 @@ def parts_from_camera(viewpoint: Viewpoint, means: np.ndarray) -> np.ndarray:
     return table
 
 
-@kernel
+@lean
 def entry_distance(planes: np.ndarray, first: int, end: int, origin: Vector, ray: Vector, margin_m: float) -> float:
     """Where a ray enters a convex solid grown by `margin_m`, in lengths of `ray`; infinite if it misses."""
     enter, leave = 0.0, math.inf
@@ -158,7 +158,7 @@ def find_occluders(scene: Scene, placement: np.ndarray, part: int, margin: float
     return found[:count]
 
 
-@kernel
+@lean
 def is_hidden(scene: Scene, placement: np.ndarray, occluders: np.ndarray, point_camera: Vector, margin: float) -> bool:
     """`margin` grows each occluder by that share of its radius."""
     for other in occluders:

@@ -18,14 +18,16 @@ from mer_tracker_ros.geometry.rigid import (
     tangents,
     unit,
 )
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.lanes import LANES, load, multiply_add, spread, total
 from mer_tracker_ros.sync.measurements import FrameView
 from mer_tracker_ros.tracking.matcher import (
     NO_BLUR,
     PATCH,
     PATCH_RADIUS,
+    RUNS_AT_ONCE,
     bilinear,
-    correlate_rows,
+    correlate,
     normalize_patch,
     sample_patch,
 )
@@ -40,7 +42,7 @@ _MIN_FACING = 0.2
 _SCAN_SPACING_PX, _FINE_SPACING_PX = 1.6, 1.6
 _BRIGHTNESS_WEIGHT = 0.4  # cameras may expose differently, so brightness only settles close calls
 _AREA = PATCH * PATCH
-_MAX_COLUMNS, _PADDING = 1024, 48
+_MAX_COLUMNS, _PADDING = 1104, RUNS_AT_ONCE * LANES + PATCH
 _PROMISING = 0.5  # a candidate under this is not worth a closer look
 
 
@@ -61,12 +63,12 @@ class Eye(NamedTuple):
 SCORE, CANDIDATE = 4, 5
 
 
-@kernel
+@inlined
 def _look(brightness: float, contrast: float) -> tuple[float, float]:
     return math.log(brightness + 20), math.log(contrast + 3)
 
 
-@kernel
+@lean
 def _sample(
     eye: Eye, pose: Affine, point: Vector, first: Vector, second: Vector, patch: np.ndarray
 ) -> tuple[float, float]:
@@ -77,18 +79,18 @@ def _sample(
     warp = (u1 - u) * eye.scale, (u2 - u) * eye.scale, (v1 - v) * eye.scale, (v2 - v) * eye.scale
     if not sample_patch(eye.image, (u * eye.scale, v * eye.scale), warp, NO_BLUR, patch):
         return math.nan, math.nan
-    total = np.float32(0)
-    for k in range(_AREA):
-        total += patch[k]
-    return _look(float(total) / _AREA, normalize_patch(patch))
+    sums = spread(0)
+    for at in range(1, _AREA, LANES):
+        sums = sums + load(patch, at)
+    return _look(float(patch[0] + total(sums)) / _AREA, normalize_patch(patch))
 
 
-@kernel
+@inlined
 def _unlike(a: tuple[float, float], b: tuple[float, float]) -> float:
     return _BRIGHTNESS_WEIGHT * (2 * abs(a[0] - b[0]) + abs(a[1] - b[1]))
 
 
-@kernel
+@lean
 def agreement(a: Eye, b: Eye, point: Vector, normal: Vector, spacing_m: float, patches: np.ndarray) -> float:
     """The two views' correlation on a plane."""
     first, second = tangents(normal)
@@ -97,13 +99,13 @@ def agreement(a: Eye, b: Eye, point: Vector, normal: Vector, spacing_m: float, p
     look_b = _sample(b, affine_of(b.camera_from_world), point, first, second, patches[1])
     if not look_a[0] + look_b[0] < math.inf:
         return -1.0
-    correlation = np.float32(0)
-    for k in range(_AREA):
-        correlation += patches[0, k] * patches[1, k]
-    return float(correlation) - _unlike(look_a, look_b)
+    products = spread(0)
+    for at in range(1, _AREA, LANES):
+        products = multiply_add(load(patches, at), load(patches, _AREA + at), products)
+    return float(patches[0, 0] * patches[1, 0] + total(products)) - _unlike(look_a, look_b)
 
 
-@kernel
+@inlined
 def centre_of(eye: Eye) -> Vector:
     return inverted(affine_of(eye.camera_from_world))[3]
 
@@ -138,7 +140,7 @@ def _strip(
     return strip, angles, count
 
 
-@kernel
+@inlined
 def _epipolar(a: Eye, b: Eye, ray: Vector) -> tuple[Vector, float, float]:
     """The normal of the plane through the ray and `b`, and how far `b` lies along the ray and beside it."""
     baseline = along(centre_of(b), centre_of(a), -1.0)
@@ -146,7 +148,7 @@ def _epipolar(a: Eye, b: Eye, ray: Vector) -> tuple[Vector, float, float]:
     return up, dot(baseline, ray), dot(baseline, cross(ray, up))
 
 
-@kernel
+@inlined
 def _slant(index: int) -> tuple[float, float]:
     stretch = _STRETCHES[index // len(_SHEARS)]
     return stretch, _SHEARS[index % len(_SHEARS)] * math.sqrt(stretch)
@@ -161,14 +163,14 @@ def _best_slants(a: Eye, ray: Vector, up: Vector, spacing: float, strip: np.ndar
         for k in range(count + PATCH - 1):
             sums[0, k], sums[1, k] = sums[0, k] + strip[i, k], sums[1, k] + strip[i, k] ** 2
     for k in range(count):
-        total, squares = 0.0, 0.0
+        grey, squares = 0.0, 0.0
         for j in range(PATCH):
-            total, squares = total + sums[0, k + j], squares + sums[1, k + j]
-        length = math.sqrt(max(squares - total * total / _AREA, 0.0) + 1)
-        looks[0, k], looks[1, k] = _look(total / _AREA + 128, length / PATCH)
+            grey, squares = grey + sums[0, k + j], squares + sums[1, k + j]
+        length = math.sqrt(max(squares - grey * grey / _AREA, 0.0) + 1)
+        looks[0, k], looks[1, k] = _look(grey / _AREA + 128, length / PATCH)
         looks[2, k] = 1 / length
     pose, point, across = affine_of(a.camera_from_world), along(centre_of(a), ray, 1.0), cross(ray, up)
-    patch, score, flat = np.empty(_AREA, np.float32), np.empty(count + _PADDING, np.float32), strip.ravel()
+    patch, score = np.empty(_AREA, np.float32), np.empty(count + _PADDING, np.float32)
     for slant in range(len(_STRETCHES) * len(_SHEARS)):
         stretch, shear = _slant(slant)
         # The columns run towards `a`, against `across`.
@@ -176,8 +178,8 @@ def _best_slants(a: Eye, ray: Vector, up: Vector, spacing: float, strip: np.ndar
         look = _sample(a, pose, point, first, second, patch)
         if not look[0] < math.inf:
             continue
-        score.fill(0)
-        correlate_rows(patch, flat, np.uint64(strip.shape[1]), np.uint64((count + 31) // 32 * 32), score)
+        for column in range(0, count, _PADDING - PATCH):
+            correlate(patch, strip, _MAX_COLUMNS, column, LANES, score)
         for k in range(count):
             value = np.float32(score[k] * looks[2, k] - _unlike(look, (looks[0, k], looks[1, k])))
             best[1, k] = slant if value > best[0, k] else best[1, k]
@@ -210,7 +212,7 @@ def _scan(a: Eye, b: Eye, ray: Vector, near_m: float, far_m: float, wanted: int)
     return found
 
 
-@kernel
+@lean
 def climb(
     a: Eye, b: Eye, ray: Vector, distance_m: float, normal: Vector, rounds: int, patches: np.ndarray
 ) -> tuple[float, float, Vector]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.geometry.rigid import along, dot, inverted, map_point, row_of, tangents, unit
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.matcher import PATCH, sample_patch
 from mer_tracker_ros.tracking.scene import (
@@ -57,7 +57,7 @@ def image_noise(image: np.ndarray) -> float:
     return 0.0
 
 
-@kernel
+@lean
 def _compare(old: np.ndarray, new: np.ndarray, noise: float, tolerance_px: float) -> int:
     old_mean, new_mean = 0.0, 0.0
     for k in range(PATCH * PATCH):

@@ -7,7 +7,7 @@ import numpy as np
 
 from mer_tracker_ros.geometry.matrices import eliminate
 from mer_tracker_ros.geometry.rigid import along, dot, row_of, tangents, unit
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.tracking.surface import FIRST_TRUST, Surface
 
 _NEIGHBOURS = 7
@@ -63,7 +63,7 @@ def _nearest(xyz: np.ndarray, normal: np.ndarray) -> np.ndarray:
     return nearest
 
 
-@kernel
+@lean
 def absorb(belief: SurfaceBelief, trust: np.ndarray, correction: SurfaceCorrection) -> None:
     # A surfel that lies in the air or on blank paint keeps failing. It is left out, and tried again after a while.
     for i in range(len(trust)):
@@ -84,7 +84,7 @@ def absorb(belief: SurfaceBelief, trust: np.ndarray, correction: SurfaceCorrecti
                 belief.tilt[i, row, k] = keep * belief.tilt[i, row, k] + _TILT_GAIN * correction.tilt[n, row, k]
 
 
-@kernel
+@lean
 def _add_cost(system: np.ndarray, gradient: tuple[float, float, float], residual: float, sigma: float) -> None:
     """A robust term, so that edges stay sharp."""
     weight = 1 / (sigma**2 + residual**2)

@@ -17,7 +17,7 @@ from mer_tracker_ros.geometry.rigid import (
     scaled,
     tangents,
 )
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.matcher import (
     Match,
@@ -74,7 +74,7 @@ def new_matches(capacity: int) -> Matches:
     )
 
 
-@kernel
+@inlined
 def _slope(
     lens: np.ndarray, pose: Affine, point: Vector, at: Pixel, direction: Vector, step: float, scale: float
 ) -> Pixel:
@@ -82,7 +82,7 @@ def _slope(
     return (u - at[0]) * scale / step, (v - at[1]) * scale / step
 
 
-@kernel
+@inlined
 def _ratio(a1: Pixel, a2: Pixel, b1: Pixel, b2: Pixel) -> Warp:
     """The linear map that takes b1 to a1 and b2 to a2."""
     scale = 1 / (b1[0] * b2[1] - b2[0] * b1[1])
@@ -94,7 +94,7 @@ def _ratio(a1: Pixel, a2: Pixel, b1: Pixel, b2: Pixel) -> Warp:
     )
 
 
-@kernel
+@lean
 def match_surfels(
     scene: Scene,
     part: int,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from mer_tracker_ros.geometry.rigid import dot, inverted, row_of, unit
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import lean
 from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, FrameView, Viewpoint
 from mer_tracker_ros.tracking.keyframes import Keyframe
 from mer_tracker_ros.tracking.lifting import pixels_of
@@ -82,7 +82,7 @@ def _greys(surface: Surface, keyframes: Iterable[Keyframe], level: int) -> np.nd
     return grey
 
 
-@kernel
+@lean
 def compare_greys(
     xyz: np.ndarray,
     normal: np.ndarray,
