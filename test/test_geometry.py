@@ -46,7 +46,7 @@ def test_rotations_equal_scipy():
         expected = Rotation.from_rotvec(a) * Rotation.from_rotvec(b)
         np.testing.assert_allclose(rigid.chained(tuple(a), tuple(b)), expected.as_rotvec(), atol=1e-9)
         np.testing.assert_allclose(
-            rigid.turned(tuple(a), tuple(point)), Rotation.from_rotvec(a).apply(point), atol=1e-9
+            rigid.map_point(rigid.turn_of(tuple(a)), tuple(point)), Rotation.from_rotvec(a).apply(point), atol=1e-9
         )
 
 

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 from mer_tracker_ros.tracking.fusion_3d import PART_DYNAMICS
 from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS, KalmanFusion
 from mer_tracker_ros.tracking.motion import JOLT_S, MEASURED, Dynamics, no_evidence
-from mer_tracker_ros.tracking.points import place_points
+from mer_tracker_ros.tracking.points import sample_points
 
 PLAIN = Dynamics(np.zeros(2), np.zeros(2), np.zeros(2, np.int64), np.ones(1), np.ones(1), 0.0, 0.1, 1.0)
 
@@ -77,7 +77,14 @@ def test_a_spinning_part_turns_past_half_a_turn_and_hands_its_motion_down():
         kalman.update(measurement(step * 3_000_000, True, rate, np.eye(12) * 1e9))
     centre, point = np.array([[0.05, 0.0, 0.02]]), np.array([0.1, 0.03, 0.0])
     kalman.hand_down(np.array([0]), centre)
-    xyz, velocity, _ = place_points(kalman.estimate(300_000_000), np.arange(2), np.array([point, point - centre[0]]))
+    xyz, velocity, _ = sample_points(
+        kalman.estimate(300_000_000),
+        np.zeros(2, bool),
+        np.zeros(2),
+        np.arange(2),
+        np.array([point, point - centre[0]]),
+        np.zeros(2),
+    )
     arm = Rotation.from_rotvec(spin * 0.3).apply(point)
     np.testing.assert_allclose(xyz, [arm + np.array([0.3, 0, 0])] * 2, atol=1e-5)
     np.testing.assert_allclose(velocity, [np.cross(spin, arm) + rate[:3]] * 2, atol=1e-4)

@@ -1,32 +1,35 @@
 """Prophesee's EVT 3.0: 16-bit words, each of which changes the state or emits events from it."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import inlined, lean
 
 WRAP_NS = 1000 << 24
 
 _Y, _EVENT, _VECTOR_BASE, _VECTOR_12, _VECTOR_8, _TIME_LOW, _TIME_HIGH, _TRIGGER = 0, 2, 3, 4, 5, 6, 8, 10
-# Bit k of `known` says that a word of type k has been seen since the last gap.
-_KNOWS_TIME = 1 << _TIME_HIGH | 1 << _TIME_LOW
-_KNOWS_ROW = _KNOWS_TIME | 1 << _Y
-_KNOWS_VECTOR = _KNOWS_ROW | 1 << _VECTOR_BASE
 _COMMON_TYPES = 1 << _Y | 1 << _EVENT | 1 << _TIME_LOW
+# An event is first noted as its three latest words in one number: time-low, row and column, from high to low.
+# The top bit of each says that it is not known, or for the column that it is too far out to write down.
+_NO_TIME, _NO_ROW, _FAR = 1 << 47, 1 << 31, 1 << 15
+_UNKNOWN = _NO_TIME | _NO_ROW
+_PLACE = np.array([{_Y: 1 << 16, _EVENT: 1, _TIME_LOW: 1 << 32}.get(kind, 0) for kind in range(16)])
+_OTHER_PLACES = ~(0xFFFF * _PLACE)
 # Time-high is kept unwrapped, plus this multiple of its period, so that 0 can mean "never seen".
 _HIGH_BIAS = 1 << 40
 
 
-@kernel
+@lean
 def count(words: np.ndarray) -> tuple[int, int]:
-    events, triggers = 0, 0
+    singles, fours, triggers = np.uint32(0), np.uint32(0), np.uint32(0)  # narrow, so that more fit in a vector
     for i in range(len(words)):
         kind = words[i] >> 12
-        events += (kind == _EVENT) + 12 * (kind == _VECTOR_12) + 8 * (kind == _VECTOR_8)
-        triggers += kind == _TRIGGER
-    return events, triggers
+        singles, triggers = np.uint32(singles + (kind == _EVENT)), np.uint32(triggers + (kind == _TRIGGER))
+        fours = np.uint32(fours + 3 * (kind == _VECTOR_12) + 2 * (kind == _VECTOR_8))
+    return int(singles) + 4 * int(fours), int(triggers)
 
 
-@kernel
+@lean
 def _is_bit_error(words: np.ndarray, at: int, high: int) -> bool:
     """Whether the next time-high word carries on from `high` as if the one at `at` had not been there."""
     for i in range(at + 1, len(words)):
@@ -35,7 +38,34 @@ def _is_bit_error(words: np.ndarray, at: int, high: int) -> bool:
     return False
 
 
-@kernel
+@inlined
+def _is_inside(noted: int, width: int, height: int) -> bool:
+    return (noted & (_FAR | 0x7FF) < width) & (noted >> 16 & 0x7FF < height)
+
+
+@lean
+def _unpack(
+    first: int, end: int, high: int, size: tuple[int, int], out: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+) -> tuple[int, int]:
+    """Turns the noted events in `out[0]` into events. Returns their new end, and how many lay outside the sensor."""
+    (width, height), (t_ns, x, y, polarity), faults, outside = size, out, 0, 0
+    for n in range(np.uint64(first), np.uint64(end)):
+        faults |= t_ns[n] & _UNKNOWN | (not _is_inside(t_ns[n], width, height))
+    if faults:
+        noted_end, end = end, first
+        for k in range(first, noted_end):
+            is_known, is_inside = not t_ns[k] & _UNKNOWN, _is_inside(t_ns[k], width, height)
+            t_ns[end] = t_ns[k]
+            end, outside = end + (is_known & is_inside), outside + (is_known > is_inside)
+    high_ns = (high - _HIGH_BIAS) * 4_096_000
+    for n in range(np.uint64(first), np.uint64(end)):
+        noted = t_ns[n]
+        x[n], y[n], polarity[n] = noted & 0x7FF, noted >> 16 & 0x7FF, noted >> 11 & 1
+        t_ns[n] = high_ns + 1000 * (noted >> 32 & 0xFFF)
+    return end, outside
+
+
+@lean
 def decode(
     words: np.ndarray,
     state: np.ndarray,
@@ -48,48 +78,45 @@ def decode(
     polarity: np.ndarray,
     triggers: np.ndarray,
 ) -> tuple[int, int, int]:
-    high, low, row, base, vector_polarity, known = state[0], state[1], state[2], state[3], state[4], state[5]
-    high_ns = (high - _HIGH_BIAS) * 4_096_000
-    n, trigger_count, emitted = 0, 0, 0
-    for i in range(len(words)):
-        kind, payload = words[i] >> 12, words[i] & 0xFFF
-        if _COMMON_TYPES >> kind & 1:
-            # These three come in no predictable order, so masks take the place of branches.
-            row ^= (row ^ payload & 0x7FF) & ((kind - 1) >> 63)
-            low ^= (low ^ payload) & -(kind >> 2)
-            known |= 1 << kind
-            column, slot = payload & 0x7FF, np.uint64(n)
-            t_ns[slot], x[slot], y[slot], polarity[slot] = high_ns + 1000 * low, column, row, payload >> 11
-            is_event = (kind == _EVENT) & (known & _KNOWS_ROW == _KNOWS_ROW)
-            emitted += is_event
-            n += is_event & (column < width) & (row < height)
-        elif kind == _VECTOR_BASE:
-            base, vector_polarity = payload & 0x7FF, payload >> 11
-            known |= 1 << _VECTOR_BASE
-        elif kind in (_VECTOR_12, _VECTOR_8):
-            length = 12 if kind == _VECTOR_12 else 8
-            bits = payload & ((1 << length) - 1) if known & _KNOWS_VECTOR == _KNOWS_VECTOR else 0
-            column = base
+    # All but the first are kept so that zero means unknown.
+    high, knows_high, latest, base, vector_polarity = state[0], state[1], state[2] ^ _UNKNOWN, state[3] - 1, state[4]
+    size, out = (width, height), (t_ns, x, y, polarity)
+    i, n, unpacked, outside, trigger_count = 0, 0, 0, 0, 0
+    while True:
+        while i < len(words) and _COMMON_TYPES >> (words[np.uint64(i)] >> 12) & 1:
+            # These three come in no predictable order, so tables take the place of branches.
+            word = np.int64(words[np.uint64(i)])
+            kind = np.uint64(word >> 12)
+            t_ns[np.uint64(n)] = latest = latest & _OTHER_PLACES[kind] | word * _PLACE[kind]
+            i, n = i + 1, n + (word >> 12 == _EVENT)
+        # The end is handled like a new time-high.
+        rare, payload = (words[i] >> 12, words[i] & 0xFFF) if i < len(words) else (_TIME_HIGH, -1)
+        if rare == _VECTOR_BASE:
+            base, vector_polarity = payload & 0x7FF, payload & 0x800
+        elif rare in (_VECTOR_12, _VECTOR_8) and base >= 0:
+            length = 12 if rare == _VECTOR_12 else 8
+            bits = payload & ((1 << length) - 1)
             while bits:
-                slot = np.uint64(n)
-                t_ns[slot], x[slot], y[slot], polarity[slot] = high_ns + 1000 * low, column, row, vector_polarity
-                emitted += bits & 1
-                n += bits & (column < width) & (row < height)
-                bits, column = bits >> 1, column + 1
+                column = base + trailing_zeros(bits)
+                t_ns[np.uint64(n)] = latest & ~0xFFFF | (column if column <= 0x7FF else _FAR) | vector_polarity
+                bits, n = bits & bits - 1, n + 1
             base += length
-        elif kind == _TIME_HIGH:
+        elif rare == _TRIGGER and knows_high and not latest & _NO_TIME:
+            triggers[trigger_count, 0] = (high - _HIGH_BIAS) * 4_096_000 + 1000 * (latest >> 32 & 0xFFF)
+            triggers[trigger_count, 1], triggers[trigger_count, 2] = payload & 1, payload >> 8
+            trigger_count += 1
+        elif rare == _TIME_HIGH and (payload != high & 0xFFF or not knows_high):
+            n, left_out = _unpack(unpacked, n if knows_high else unpacked, high, size, out)
+            unpacked, outside = n, outside + left_out
+            if i == len(words):
+                break
             # The shorter way round the clock: a wrap is a small step forward, and a glitch undoes itself.
             step = ((payload - high + 0x800) & 0xFFF) - 0x800
             if high == 0:
                 high = _HIGH_BIAS + payload
             elif 0 <= step <= 1 or not _is_bit_error(words, i, high):
                 high += step
-            high_ns = (high - _HIGH_BIAS) * 4_096_000
-            if not known >> _TIME_HIGH & 1:
-                known = known & ~(1 << _TIME_LOW) | 1 << _TIME_HIGH
-        elif kind == _TRIGGER and known & _KNOWS_TIME == _KNOWS_TIME:
-            trigger = triggers[trigger_count]
-            trigger[0], trigger[1], trigger[2] = high_ns + 1000 * low, payload & 1, payload >> 8
-            trigger_count += 1
-    state[0], state[1], state[2], state[3], state[4], state[5] = high, low, row, base, vector_polarity, known
-    return n, trigger_count, emitted - n
+            latest, knows_high = latest if knows_high else latest | _NO_TIME, 1
+        i += 1
+    state[0], state[1], state[2], state[3], state[4] = high, knows_high, latest ^ _UNKNOWN, base + 1, vector_polarity
+    return n, trigger_count, outside

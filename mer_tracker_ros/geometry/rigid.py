@@ -51,15 +51,6 @@ def tangents(normal: Vector) -> tuple[Vector, Vector]:
 
 
 @lean
-def turned(rotation: Vector, a: Vector) -> Vector:
-    """`a` under a rotation vector."""
-    angle = math.sqrt(dot(rotation, rotation))
-    axis = unit(rotation)
-    sideways = cross(axis, a)
-    return along(along(a, sideways, math.sin(angle)), cross(axis, sideways), 1 - math.cos(angle))
-
-
-@lean
 def chained(outer: Vector, inner: Vector) -> Vector:
     """The rotation vector of `outer` after `inner`, at most half a turn long."""
     half_a, half_b = math.sqrt(dot(outer, outer)) / 2, math.sqrt(dot(inner, inner)) / 2
@@ -81,6 +72,20 @@ def affine_of(matrix: np.ndarray) -> Affine:
         (matrix[0, 1], matrix[1, 1], matrix[2, 1]),
         (matrix[0, 2], matrix[1, 2], matrix[2, 2]),
         (matrix[0, 3], matrix[1, 3], matrix[2, 3]),
+    )
+
+
+@lean
+def turn_of(rotation: Vector) -> Affine:
+    """From a rotation vector."""
+    angle, (x, y, z) = math.sqrt(dot(rotation, rotation)), unit(rotation)
+    sine, cosine = math.sin(angle), math.cos(angle)
+    axis = scaled((x, y, z), 1 - cosine)
+    return (
+        along((cosine, sine * z, -sine * y), axis, x),
+        along((-sine * z, cosine, sine * x), axis, y),
+        along((sine * y, -sine * x, cosine), axis, z),
+        (0.0, 0.0, 0.0),
     )
 
 

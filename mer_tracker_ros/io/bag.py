@@ -1,9 +1,10 @@
 """A bag as a source of cameras and messages."""
 
 import logging
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -37,7 +38,8 @@ _MAX_STAMP_LEAD_NS = NS_PER_S // 2
 class BagSource:
     def __init__(self, path: Path, entries: dict[str, CameraEntry], span: Span) -> None:
         self._parts = bag_parts(path)
-        with closing(BagFiles(self._parts)) as bag:
+        with ExitStack() as stack:
+            bag = stack.enter_context(closing(BagFiles(self._parts)))
             kinds = (IMAGE, COMPRESSED_IMAGE, EVENT_PACKET)
             firsts = bag.first_records([topic for topic, kind in bag.types.items() if kind in kinds])
             first_ns = min((first.record_ns for first in firsts.values()), default=bag.first_record_ns)
@@ -77,6 +79,9 @@ class BagSource:
             edges = _static_edges(bag, static_topics, start_ns) | _moving_edges(bag, self._moving_topics, start_ns)
             self.transforms = list(edges.values())
             _report_left_out(bag.types, streams, [camera.depth for camera in cameras if camera.depth])
+            # Opening is slow, so the first pass over the messages takes this one over.
+            self._opened = [bag]
+            weakref.finalize(self, stack.pop_all().close)
 
     def span_ns(self, rig: Rig) -> tuple[int, int]:
         kinds = {topic: kind for topic, (_, kind) in topic_routes(rig, self._by_name).items() if kind != "depth"}
@@ -101,7 +106,7 @@ class BagSource:
         lenses = LensChanges(
             [self._by_name[c.name] for c in rig.cameras if c.lens and c.lens == self._published_lenses[c.name]]
         )
-        with closing(BagFiles(self._parts)) as bag:
+        with closing(self._opened.pop() if self._opened else BagFiles(self._parts)) as bag:
             # Until a camera has spoken, the record clock cannot be related to the stamps.
             waiting = list(bag.records(tf_topics, max(start_ns - _TF_LEAD_NS, 0), start_ns))
             for record in bag.records([*routes, *tf_topics, *lenses.topics], start_ns, stop_ns + 1):

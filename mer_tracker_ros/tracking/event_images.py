@@ -9,7 +9,7 @@ from mer_tracker_ros.tracking.matcher import Pixel
 
 _CLIP = 4  # events per pixel; keeps hot pixels and silhouettes from drowning the texture
 MAX_TRAVEL_PX = 6.0  # within one slice; more would smear its pattern
-_PROBE_RADIUS = 3
+_PROBE_RADIUS, _MAX_PROBES = 3, 12
 
 
 @inlined
@@ -86,7 +86,7 @@ def _mean_activity(sums: tuple[np.ndarray, ...], width_index: int, pixels: np.nd
     """The share of the pixels around these that changed in the newest slice of this width."""
     newer, older, changed = sums[0], sums[width_index + 1], spread(0)
     side, (height, width) = 2 * _PROBE_RADIUS + 1, newer.shape
-    for n in range(len(pixels)):
+    for n in range(min(len(pixels), _MAX_PROBES)):
         u, v = pixels[n, 0], pixels[n, 1]
         # Lanes read past the probe's right side, so two rows are kept below it.
         if _PROBE_RADIUS <= u < width - _PROBE_RADIUS and _PROBE_RADIUS <= v < height - _PROBE_RADIUS - 2:
@@ -94,4 +94,4 @@ def _mean_activity(sums: tuple[np.ndarray, ...], width_index: int, pixels: np.nd
             for at in range(corner, corner + side * width, width):
                 change = load(newer, at) - load(older, at)
                 changed = changed + if_greater(change * change, 0, 1, 0)
-    return total(if_greater(side, counting(), changed, 0)) / (side**2 * max(len(pixels), 1))
+    return total(if_greater(side, counting(), changed, 0)) / (side**2 * max(min(len(pixels), _MAX_PROBES), 1))

@@ -122,7 +122,7 @@ def _match_view(
             continue
         mean = means[part]
         margin = _RESTING_MARGIN if resting[part] else _OCCLUDER_MARGIN
-        surfels = visible_surfels(scene, placement, part, viewpoint, mean, margin, _MIN_TRUST, _SAMPLES)
+        surfels = visible_surfels(scene, placement, part, viewpoint, margin, _MIN_TRUST, _SAMPLES)
         if len(surfels) < 3:
             continue
         now, later = camera_from_part(viewpoint, mean, 0.0), camera_from_part(viewpoint, mean, _SLICE_S)

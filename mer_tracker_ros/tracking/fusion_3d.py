@@ -1,11 +1,12 @@
 """3D fusion: keeps the parts, their surfaces and their points true to the evidence, and makes the tracks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 
+from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Tracks, TrackState
 from mer_tracker_ros.sync.measurements import Tick, Viewpoint
 from mer_tracker_ros.tracking.columns import picked
@@ -17,9 +18,9 @@ from mer_tracker_ros.tracking.lifting import eye_of
 from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, NOTHING, PART_DOF, Dynamics, Evidence, Motion
 from mer_tracker_ros.tracking.parts import PartTable, Points, new_parts
 from mer_tracker_ros.tracking.pixel_points import follow_surfaces
-from mer_tracker_ros.tracking.points import mark_visible, place_points
+from mer_tracker_ros.tracking.points import sample_points, visible_points
 from mer_tracker_ros.tracking.rest import wake
-from mer_tracker_ros.tracking.scene import Outlook, surface_of
+from mer_tracker_ros.tracking.scene import Outlook, cameras_of, surface_of
 from mer_tracker_ros.tracking.surface import refit_planes
 from mer_tracker_ros.tracking.surface_fit import SurfaceBelief, absorb, new_belief, relax
 
@@ -91,15 +92,17 @@ class Fusion3D:
 
     def check_sides(self, new: np.ndarray, motion: Motion, viewpoints: Sequence[Viewpoint]) -> None:
         """Somebody saw these new points; one that faces no camera has the normal of the hull's unseen back."""
-        points = self.table.points
-        points.has_side[new] = self._visible(picked(points, new), new[new], motion, viewpoints, _FIRST_FACING)
+        points = picked(self.table.points, new)
+        places = points.part, points.local, points.surfel, points.has_side
+        faces_any = visible_points(self.table.scene, motion.mean, cameras_of(viewpoints), *places, _FIRST_FACING)
+        self.table.points.has_side[new] = faces_any
 
     def remove_points(self, ids: Sequence[int]) -> None:
         self.table.points.is_track[np.isin(self.table.points.id, ids)] = False
 
     def note(self, evidence: Evidence) -> None:
         parts = self.table.parts
-        if (woken := (evidence.kind == MEASURED) & parts.resting).any():
+        if np.count_nonzero(woken := (evidence.kind == MEASURED) & parts.resting):
             wake(self.table, woken, evidence.t_ns)
         np.maximum(parts.evidence_ns, evidence.t_ns, out=parts.evidence_ns, where=evidence.kind != NOTHING)
 
@@ -128,7 +131,7 @@ class Fusion3D:
                     shape.relaxed_ns = evidence.t_ns
                     relax(surface.xyz, surface.normal, surface.sigma_m, shape.belief)
                     relaxed[part] = True
-                    refit_planes(surface)
+                    refit_planes(surface.planes, surface.xyz)
         if relaxed.any():
             follow_surfaces(self.table, relaxed)
 
@@ -141,10 +144,12 @@ class Fusion3D:
         """Drop the parts that are lost for good or carry no track. Returns those that remain, if any ended."""
         points, parts = self.table.points, self.table.parts
         is_overdue = ~parts.resting & self.lifetime.is_overdue(t_ns - parts.evidence_ns)
+        alive = self.table.count_by_part(points.is_track) > 0
+        if np.count_nonzero(alive & ~is_overdue) == len(alive):
+            return None
         parts.doubt[is_overdue] = np.maximum(parts.doubt[is_overdue], _OVERDUE_DOUBT)
-        alive = parts.resting | ~self.lifetime.has_ended(t_ns - parts.evidence_ns)
-        is_followed = parts.is_scouted & ~parts.resting & ~self.table.adrift_parts() & ~self.table.needy_parts()
-        alive &= is_followed | (self.table.sum_by_part(points.is_track) > 0)
+        alive |= parts.is_scouted & ~parts.resting & ~self.table.adrift_parts() & ~self.table.needy_parts()
+        alive &= parts.resting | ~self.lifetime.has_ended(t_ns - parts.evidence_ns)
         if alive.all():
             return None
         self.table.keep_parts(kept := np.flatnonzero(alive))
@@ -161,30 +166,32 @@ class Fusion3D:
 
     def tracks(self, tick: Tick, motion: Motion) -> Tracks:
         parts, points = self.table.parts, self.table.points
-        if not (shown := points.is_track & (points.born_ns <= tick.t_ns)).all():
-            points = picked(points, shown)
-        xyz, velocity, cov = place_points(motion, points.part, points.local)
-        state = self.lifetime.states(tick.t_ns - parts.evidence_ns)[points.part]
-        is_fresh, resting = state == TrackState.TRACKED, parts.resting[points.part]
-        cov[resting & is_fresh], velocity[resting] = 0, 0
-        drift_m = parts.pixel_m * _drift_px(parts.doubt) * np.where(parts.is_scouted, _SCOUTED_DRIFT, 1)
-        cov += np.eye(3) * (drift_m[points.part] ** 2 + points.sigma_m**2)[:, None, None]
-        visible = is_fresh & self._visible(points, ~resting, motion, filter(None, tick.viewpoints), 0.0)
-        visible &= np.einsum("nii->n", cov) < 3 * (_MAX_SIGMA_PX * parts.pixel_m[points.part]) ** 2
-        state[is_fresh & ~visible] = TrackState.PREDICTED
-        age_s = (tick.t_ns - points.born_ns) / NS_PER_S
-        xyz, velocity, cov, age_s = (values.astype(np.float32) for values in (xyz, velocity, cov, age_s))
-        return Tracks(tick.t_ns, points.id.copy(), xyz, velocity, cov, visible, state, age_s)
+        rows = (points.is_track & (points.born_ns <= tick.t_ns)).nonzero()[0]
+        part, local = points.part.take(rows), points.local.take(rows, axis=0)
+        part_state = self.lifetime.states(tick.t_ns - parts.evidence_ns)
+        is_fresh = part_state == TrackState.TRACKED.value
+        drift_m = _drift_m(parts.doubt, parts.pixel_m, parts.is_scouted)
+        xyz, velocity, cov = sample_points(motion, parts.resting & is_fresh, drift_m, part, local, points.sigma_m[rows])
+        sides = points.surfel[rows], points.has_side[rows] & ~parts.resting[part]
+        visible = visible_points(self.table.scene, motion.mean, cameras_of(tick.viewpoints), part, local, *sides, 0.0)
+        state = _judge(visible, part, cov, part_state, parts.pixel_m)
+        age_s = ((tick.t_ns - points.born_ns[rows]) / NS_PER_S).astype(np.float32)
+        return Tracks(tick.t_ns, points.id[rows], xyz, velocity, cov, visible, state, age_s)
 
-    def _visible(
-        self, points: Points, sided: np.ndarray, motion: Motion, viewpoints: Iterable[Viewpoint], min_facing: float
-    ) -> np.ndarray:
-        scene, visible = self.table.scene, np.zeros(len(points.id), np.bool_)
-        sided = sided & points.has_side & scene.is_solid[points.part]
-        normal = scene.normal[scene.first_surfel[points.part] + points.surfel] * sided[:, None]
-        for viewpoint in viewpoints:
-            mark_visible(scene, motion.mean, viewpoint, points.part, points.local, normal, min_facing, visible)
-        return visible
+
+@kernel
+def _judge(
+    visible: np.ndarray, part_of: np.ndarray, cov: np.ndarray, part_state: np.ndarray, pixel_m: np.ndarray
+) -> np.ndarray:
+    """Each point's state. Only those that are tracked stay `visible`."""
+    state = np.empty(len(part_of), np.uint8)
+    for n, part in enumerate(part_of):
+        state[n] = part_state[part]
+        is_sure = cov[n, 0, 0] + cov[n, 1, 1] + cov[n, 2, 2] < 3 * (_MAX_SIGMA_PX * pixel_m[part]) ** 2
+        if state[n] == TrackState.TRACKED and not (visible[n] and is_sure):
+            state[n] = TrackState.PREDICTED
+        visible[n] = state[n] == TrackState.TRACKED
+    return state
 
 
 def _scales(xyz: np.ndarray, viewpoints: Sequence[Viewpoint]) -> tuple[np.ndarray, np.ndarray]:
@@ -193,6 +200,11 @@ def _scales(xyz: np.ndarray, viewpoints: Sequence[Viewpoint]) -> tuple[np.ndarra
     return np.median(distance_m, axis=1), np.median(distance_m / [one.lens[0] for one in viewpoints], axis=1)
 
 
-def _drift_px(doubt: np.ndarray) -> np.ndarray:
+@kernel
+def _drift_m(doubt: np.ndarray, pixel_m: np.ndarray, is_scouted: np.ndarray) -> np.ndarray:
     """The filter takes the surface and stored pictures as exact. Their errors, as fitted on the training suite."""
-    return 0.5 + 10 * doubt**2 + 150 * np.maximum(doubt - 0.35, 0) ** 1.5
+    drift_m = np.empty(len(doubt))
+    for part, share in enumerate(doubt):
+        drift_px = 0.5 + 10 * share**2 + 150 * max(share - 0.35, 0) ** 1.5
+        drift_m[part] = drift_px * pixel_m[part] * (_SCOUTED_DRIFT if is_scouted[part] else 1)
+    return drift_m

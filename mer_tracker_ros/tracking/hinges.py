@@ -3,18 +3,24 @@
 import numpy as np
 
 from mer_tracker_ros.geometry.matrices import eliminate
+from mer_tracker_ros.geometry.rigid import dot, row_of
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.motion import PART_DOF, RIGID_DOF
-from mer_tracker_ros.tracking.solver import INLIER_CHI2
-from mer_tracker_ros.tracking.surface import Surface
+from mer_tracker_ros.tracking.motion import RIGID_DOF
+from mer_tracker_ros.tracking.solver import INLIER_CHI2, residual_of
 
 SLABS = 12
 _MIN_MATCHES = 8
 
 
-def slab_of(surface: Surface, local: np.ndarray) -> np.ndarray:
-    """[n, 3]: the slab of the part that each point lies in, along each of the surface's main axes."""
-    return np.clip((local @ surface.axes.T / surface.radius_m + 1) * SLABS / 2, 0, SLABS - 1).astype(np.int64)
+@kernel
+def slabs_of(local: np.ndarray, rows: np.ndarray, axes: np.ndarray, radius_m: float) -> np.ndarray:
+    """[rows, 3]: the slab of the part that each of those points lies in, along each of the surface's main axes."""
+    slabs = np.empty((len(rows), 3), np.int64)
+    for n in range(len(rows)):
+        for axis in range(3):
+            place = (dot(row_of(local, rows[n]), row_of(axes, axis)) / radius_m + 1) * SLABS / 2
+            slabs[n, axis] = int(min(place, SLABS - 1)) if place > 0 else 0
+    return slabs
 
 
 @kernel
@@ -33,12 +39,8 @@ def _explained(sums: np.ndarray) -> float:
 def cut_gains(rows: np.ndarray, change: np.ndarray, slabs: np.ndarray) -> np.ndarray:
     """[3, SLABS]: the misfit per match that cutting before each slab would take away, after a rigid `change`."""
     sums, counts = np.zeros((3, SLABS + 1, RIGID_DOF, RIGID_DOF + 1)), np.zeros((3, SLABS + 1))
-    residual = np.empty(2)
     for n in range(len(rows)):
-        for row in range(2):
-            residual[row] = rows[n, row, PART_DOF]
-            for i in range(len(change)):
-                residual[row] -= rows[n, row, i] * change[i]
+        residual = residual_of(rows, n, 0, change), residual_of(rows, n, 1, change)
         weight = 1 / (1 + (residual[0] ** 2 + residual[1] ** 2) / (2 * INLIER_CHI2)) ** 2
         for axis in range(3):
             slab = slabs[n, axis] + 1

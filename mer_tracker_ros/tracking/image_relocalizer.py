@@ -9,13 +9,12 @@ import numpy as np
 
 from mer_tracker_ros.calibration.residuals import Residuals, residuals_of
 from mer_tracker_ros.calibration.self_calibration import corrected_keyframe, spoils_poses
-from mer_tracker_ros.geometry.lens import project_point
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, DepthView, FrameStep, FrameView
 from mer_tracker_ros.tracking.blinktrack.surfels import surfel_matcher
 from mer_tracker_ros.tracking.depth_fit import depth_rows
-from mer_tracker_ros.tracking.hinges import cut_gains, slab_of
-from mer_tracker_ros.tracking.keyframes import OCCLUDER_MARGIN, Album, Keyframe, sight
+from mer_tracker_ros.tracking.hinges import cut_gains, slabs_of
+from mer_tracker_ros.tracking.keyframes import Album, Keyframe
 from mer_tracker_ros.tracking.matcher import new_scratch
 from mer_tracker_ros.tracking.motion import (
     AT_REST,
@@ -27,11 +26,11 @@ from mer_tracker_ros.tracking.motion import (
     no_evidence,
     pose_offset,
 )
-from mer_tracker_ros.tracking.pose_search import MIN_INLIERS, Pairing, PoseSearch, Sighting
-from mer_tracker_ros.tracking.scene import Outlook, Scene, build_scene, parts_from_camera, surface_of, visible_surfels
+from mer_tracker_ros.tracking.pose_search import MIN_INLIERS, Pairing, PoseSearch
+from mer_tracker_ros.tracking.scene import Outlook, Scene, Sights, build_scene, sights_of, surface_of
 from mer_tracker_ros.tracking.solver import INLIER_CHI2, Fit, fit_motion
-from mer_tracker_ros.tracking.surface import MAX_SURFELS, MIN_TRUST
-from mer_tracker_ros.tracking.surface_fit import SurfaceCorrection
+from mer_tracker_ros.tracking.surface import MIN_TRUST
+from mer_tracker_ros.tracking.surface_fit import SurfaceCorrection, surface_correction
 from mer_tracker_ros.tracking.turn_search import likely_poses
 
 _MAX_RADIUS_PX = 100.0  # a part that looks larger is matched at a lower resolution
@@ -65,12 +64,13 @@ class ImageRelocalizer:
         findings = _no_findings(step.t_ns, len(resting))
         findings.evidence.kind[resting], findings.evidence.around[resting] = AT_REST, rest_pose[resting]
         findings.evidence.kind[:first_part] = NOTHING
-        placements = [parts_from_camera(view.viewpoint, prior.mean) for view in step.views]
-        for part in (first_part + np.flatnonzero(~resting[first_part:])).tolist():
+        wanted = _moving(outlook)
+        sights = [sights_of(scene, view.viewpoint, prior.mean, wanted, MIN_TRUST) for view in step.views]
+        for part in np.flatnonzero(wanted).tolist():
             mean = prior.mean[part]
-            if not (pairings := self._pair(step, scene, placements, part, mean)):
+            if not (pairings := self._pair(step, sights, part, scene.part_ids.item(part))):
                 continue
-            pixel_m = math.hypot(*placements[0][part, 4]) / step.views[0].viewpoint.lens[0]
+            pixel_m = sights[0].centre.item(part, 2) / step.views[0].viewpoint.lens[0]
             search = PoseSearch(
                 scene, part, pairings, mean, self._scratch, None if weights is None else surfel_matcher(weights)
             )
@@ -84,22 +84,26 @@ class ImageRelocalizer:
             findings.anchored[part] = found.is_anchored
             _record(findings.evidence, part, found.around, found.fit)
             # A part that was thought to rest has covered this distance within about one frame.
-            if not mean[PART_DOF:].any():
+            if not any(mean[PART_DOF:].tolist()):
                 jump = pose_offset(found.mean, mean)
                 findings.evidence.jump[part] = np.concatenate([jump, jump / step.views[0].period_s])
             if found.share > _REFINING_SHARE:
-                findings.corrections[part] = _surface_correction(scene, part, found)
-            surface = surface_of(scene, part)
-            slabs = slab_of(surface, surface.xyz[found.matches.surfel])
+                sigma_m = scene.sigma_m[scene.first_surfel[part] :]
+                correction = surface_correction(found.matches, found.fit.change, found.fit.chi2, sigma_m)
+                findings.corrections[part] = SurfaceCorrection(*correction, found.tried)
+            xyz, frame = scene.xyz[scene.first_surfel[part] :], (scene.axes[part], scene.radius_m[part])
+            slabs = slabs_of(xyz, found.matches.surfel, *frame)
             findings.cut_gains[part] = cut_gains(found.matches.rows, found.fit.change, slabs), len(slabs)
         return findings
 
     def measure_depth(self, view: DepthView, outlook: Outlook) -> Findings:
-        scene, prior, resting, _, first_part = outlook
-        findings, placement = _no_findings(view.t_ns, len(resting)), parts_from_camera(view.viewpoint, prior.mean)
-        for part in (first_part + np.flatnonzero(~resting[first_part:])).tolist():
-            mean = prior.mean[part]
-            surfels = visible_surfels(scene, placement, part, view.viewpoint, mean, OCCLUDER_MARGIN, 0.0, MAX_SURFELS)
+        scene, prior, wanted = outlook.scene, outlook.motion, _moving(outlook)
+        findings, sights = (
+            _no_findings(view.t_ns, len(wanted)),
+            sights_of(scene, view.viewpoint, prior.mean, wanted, 0.0),
+        )
+        for part in np.flatnonzero(wanted).tolist():
+            mean, surfels = prior.mean[part], sights.seen[part].nonzero()[0]
             rows, used, noise_m = depth_rows(scene, part, surfels, mean, view.viewpoint, view.depth_m)
             if len(rows) < MIN_INLIERS:
                 continue
@@ -109,7 +113,8 @@ class ImageRelocalizer:
                 continue
             _record(findings.evidence, part, mean, fit)
             good = fit.chi2 < 2 * INLIER_CHI2
-            gap_m, information = fit.residuals(rows)[good, 0] * noise_m[good, 0], noise_m[good, 1] ** -2.0
+            gap_m = (rows[good, 0, PART_DOF] - rows[good, 0, :PART_DOF] @ fit.change) * noise_m[good, 0]
+            information = noise_m[good, 1] ** -2.0
             depth = np.column_stack([information, information * gap_m])
             findings.corrections[part] = SurfaceCorrection(used[good], depth, np.zeros((len(depth), 4, 3)), used[good])
         return findings
@@ -123,8 +128,8 @@ class ImageRelocalizer:
         cov = np.diag(np.repeat([_RECOVERY_SPREAD * surface.radius_m, _RECOVERY_SPREAD, 0.03], [3, 3, 6]) ** 2)
         keyframes = self._albums[part_id].keyframes if part_id in self._albums else []
         for mean in itertools.chain([guess], likely_poses(surface, keyframes, views, guess[:3], pixel_m)):
-            placements = [parts_from_camera(view.viewpoint, mean[None]) for view in views]
-            pairings = [pairing for pairing in self._pair(step, alone, placements, 0, mean) if pairing.is_anchor]
+            sights = [sights_of(alone, view.viewpoint, mean[None], np.ones(1, np.bool_), MIN_TRUST) for view in views]
+            pairings = [pairing for pairing in self._pair(step, sights, 0, part_id) if pairing.is_anchor]
             found = PoseSearch(alone, 0, pairings, mean, self._scratch).find(cov, pixel_m) if pairings else None
             if found and found.share > _RECOVERY_SHARE and found.fit.inliers >= _RECOVERY_INLIERS:
                 return found.mean
@@ -138,37 +143,24 @@ class ImageRelocalizer:
         A part that is `adrift` gets no new anchors, so that it can only be confirmed by pictures from before.
         """
         self._albums = {part_id: self._albums.get(part_id) or Album() for part_id in scene.part_ids.tolist()}
+        albums, kinds = list(self._albums.values()), kind.tolist()
         for view in step.views:
-            placement = parts_from_camera(view.viewpoint, motion.mean)
-            for part, (album, how) in enumerate(zip(self._albums.values(), kind.tolist(), strict=True)):
-                latest = album.latest.get(view.camera)
-                if part < first_part or (latest and view.t_ns - latest.t_ns < _RENEW_NS[how]):
-                    continue
-                mean = motion.mean[part].copy()
-                seen, direction = sight(scene, placement, part, view.viewpoint, mean)
-                keyframe = Keyframe(
-                    view.t_ns,
-                    view.pyramid,
-                    0,
-                    0,
-                    view.viewpoint,
-                    mean,
-                    view.exposure_s,
-                    seen,
-                    direction,
-                    view.camera,
-                    view.dt_s,
-                )
+            latest = [album.latest.get(view.camera) for album in albums]
+            is_due = [not one or view.t_ns - one.t_ns >= _RENEW_NS[how] for one, how in zip(latest, kinds, strict=True)]
+            wanted = np.array(is_due, np.bool_)
+            wanted[:first_part] = False
+            sights = sights_of(scene, view.viewpoint, motion.mean, wanted, 0.0)
+            for part in np.flatnonzero(wanted).tolist():
+                keyframe = Keyframe.of(view, motion.mean[part].copy(), sights.seen[part].copy(), sights.direction[part])
                 if (
-                    (how != NOTHING or not latest)
-                    and np.count_nonzero(seen) >= 3
+                    (kinds[part] != NOTHING or not latest[part])
                     and not adrift[part]
-                    and album.wants(direction)
+                    and albums[part].wants(keyframe.direction)
+                    and np.count_nonzero(keyframe.seen) >= 3
                 ):
-                    centre_uv = project_point(view.viewpoint.lens, *placement[part, 4])
-                    keyframe = keyframe.cropped(centre_uv, _radius_px(scene, placement, part, view))
-                    album.store(keyframe)
-                album.latest[view.camera] = keyframe
+                    u, v, _, radius_px = sights.centre[part].tolist()
+                    albums[part].store(keyframe := keyframe.cropped((u, v), radius_px))
+                albums[part].latest[view.camera] = keyframe
 
     def recalibrate(self, camera: int, error: np.ndarray) -> None:
         """Corrects the stored pictures of a camera that was found to have this further error."""
@@ -186,28 +178,24 @@ class ImageRelocalizer:
                 alone = build_scene([0], [surface_of(scene, child)])
                 self._albums[int(scene.part_ids[child])] = album.handed_down(alone, centre)
 
-    def _pair(
-        self, step: FrameStep, scene: Scene, placements: list[np.ndarray], part: int, mean: np.ndarray
-    ) -> list[Pairing]:
-        album, pairings = self._albums.get(int(scene.part_ids[part])), []
+    def _pair(self, step: FrameStep, sights: list[Sights], part: int, part_id: int) -> list[Pairing]:
+        album, pairings = self._albums.get(part_id), []
         if album is None:
             return []
-        for view, placement in zip(step.views, placements, strict=True):
-            surfels = visible_surfels(
-                scene, placement, part, view.viewpoint, mean, OCCLUDER_MARGIN, MIN_TRUST, MAX_SURFELS
-            )
-            if not len(surfels):
-                continue
-            level = math.ceil(math.log2(_radius_px(scene, placement, part, view) / _MAX_RADIUS_PX))
-            level = min(max(level, 0), PYRAMID_LEVELS - 3)
-            latest, anchor = (
-                album.latest.get(view.camera),
-                album.anchor(placement[part, 3] / math.hypot(*placement[part, 3])),
-            )
+        for view, (seen, direction, centre) in zip(step.views, sights, strict=True):
+            level = min(math.ceil(math.log2(max(1, centre.item(part, 3) / _MAX_RADIUS_PX))), PYRAMID_LEVELS - 3)
+            latest, anchor = album.latest.get(view.camera), album.anchor(direction[part])
             for keyframe in (anchor, None if latest is anchor else latest):
-                if keyframe and len(shared := surfels[keyframe.seen[surfels]]):
+                if keyframe and len(shared := (seen[part] & keyframe.seen).nonzero()[0]):
                     pairings.append(Pairing(view, level, keyframe, shared, keyframe is anchor))
         return pairings
+
+
+def _moving(outlook: Outlook) -> np.ndarray:
+    """The parts that need to be found."""
+    wanted = ~outlook.resting
+    wanted[: outlook.first_part] = False
+    return wanted
 
 
 def _no_findings(t_ns: int, parts: int) -> Findings:
@@ -216,24 +204,6 @@ def _no_findings(t_ns: int, parts: int) -> Findings:
     )
 
 
-def _radius_px(scene: Scene, placement: np.ndarray, part: int, view: FrameView) -> float:
-    radius_m = scene.radius_m[part]
-    return radius_m * view.viewpoint.lens[0] / max(math.hypot(*placement[part, 4]), radius_m)
-
-
 def _record(evidence: Evidence, part: int, around: np.ndarray, fit: Fit) -> None:
     evidence.kind[part], evidence.around[part] = MEASURED, around[:PART_DOF]
     evidence.information[part], evidence.pull[part] = fit.information, fit.pull
-
-
-def _surface_correction(scene: Scene, part: int, found: Sighting) -> SurfaceCorrection:
-    good = found.fit.chi2 < INLIER_CHI2
-    surfel, gradient = found.matches.surfel[good], found.matches.depth_gradient[good]
-    depth = np.column_stack(
-        [(gradient**2).sum(axis=1), (gradient * found.fit.residuals(found.matches.rows)[good]).sum(axis=1)]
-    )
-    # The rows' noise includes the surfel's own uncertainty, which a measurement of it must not.
-    own_share = scene.sigma_m[scene.first_surfel[part] + surfel] ** 2 * depth[:, 0]
-    return SurfaceCorrection(
-        surfel, depth / np.maximum(1 - own_share, 0.05)[:, None], found.matches.tilt[good], found.tried
-    )

@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mer_tracker_ros.sync.measurements import Viewpoint
+from mer_tracker_ros.sync.measurements import FrameView, Viewpoint
 from mer_tracker_ros.tracking.motion import PART_DOF, recentred_mean
-from mer_tracker_ros.tracking.scene import Scene, parts_from_camera, visible_surfels
-from mer_tracker_ros.tracking.surface import MAX_SURFELS
+from mer_tracker_ros.tracking.scene import Scene, sights_of
 from mer_tracker_ros.tracking.surfel_matching import Shot
 
-OCCLUDER_MARGIN = 0.05
 _MAX_KEYFRAMES = 48
 _NEAR = math.cos(math.radians(28.0))
 _NEW = math.cos(math.radians(20.0))
@@ -34,6 +32,11 @@ class Keyframe:
     camera: int
     dt_s: float  # of the exposure, after `t_ns`
 
+    @classmethod
+    def of(cls, view: FrameView, mean: np.ndarray, seen: np.ndarray, direction: np.ndarray) -> "Keyframe":
+        whole = view.t_ns, view.pyramid, 0, 0, view.viewpoint
+        return cls(*whole, mean, view.exposure_s, seen, direction, view.camera, view.dt_s)
+
     def shot(self, level: int) -> Shot:
         image, scale = self.pyramid[level], 0.5**level
         return Shot(
@@ -54,15 +57,6 @@ class Keyframe:
         return replace(self, pyramid=pyramid, left=left, top=top)
 
 
-def sight(
-    scene: Scene, placement: np.ndarray, part: int, viewpoint: Viewpoint, mean: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A keyframe's `seen` and `direction`."""
-    seen = np.zeros(MAX_SURFELS, np.bool_)
-    seen[visible_surfels(scene, placement, part, viewpoint, mean, OCCLUDER_MARGIN, 0.0, MAX_SURFELS)] = True
-    return seen, placement[part, 3] / math.hypot(*placement[part, 3])
-
-
 class Album:
     """Each camera's latest picture, and the first picture from each direction."""
 
@@ -75,12 +69,12 @@ class Album:
         """The oldest picture from near this direction has had the least time to drift."""
         if not self.keyframes:
             return None
-        agreement = self._directions @ direction
-        choice = int(np.minimum(agreement, _NEAR).argmax())
+        agreement = [min(cosine, _NEAR) for cosine in self._directions.dot(direction).tolist()]
+        choice = agreement.index(max(agreement))
         return self.keyframes[choice] if agreement[choice] > _USABLE else None
 
     def wants(self, direction: np.ndarray) -> bool:
-        return len(self.keyframes) < _MAX_KEYFRAMES and not (self._directions @ direction > _NEW).any()
+        return len(self.keyframes) < _MAX_KEYFRAMES and max(self._directions.dot(direction).tolist(), default=0) <= _NEW
 
     def store(self, keyframe: Keyframe) -> None:
         self.keyframes.append(keyframe)
@@ -102,8 +96,8 @@ class Album:
 
         def adapted(keyframe: Keyframe) -> Keyframe:
             mean, viewpoint = recentred_mean(keyframe.mean, centre)[0], keyframe.viewpoint
-            seen, direction = sight(alone, parts_from_camera(viewpoint, mean[None]), 0, viewpoint, mean)
-            return replace(keyframe, mean=mean, seen=seen, direction=direction)
+            seen, direction, _ = sights_of(alone, viewpoint, mean[None], np.ones(1, np.bool_), 0.0)
+            return replace(keyframe, mean=mean, seen=seen[0], direction=direction[0])
 
         album, originals = Album(), {id(keyframe): keyframe for keyframe in [*self.keyframes, *self.latest.values()]}
         copies = {key: adapted(keyframe) for key, keyframe in originals.items()}

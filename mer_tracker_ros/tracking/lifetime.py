@@ -6,6 +6,7 @@ from mer_tracker_ros.messages import NS_PER_S, TrackState
 
 _PREDICTED_S, _OVERDUE_S, _LOST_S, _ENDED_S = 0.06, 0.12, 0.3, 1.5
 _MAX_FRAME_PERIOD_S = 1.0
+_STATES = np.array([TrackState.TRACKED, TrackState.PREDICTED, TrackState.LOST], np.uint8)
 
 
 class Lifetime:
@@ -17,12 +18,12 @@ class Lifetime:
         self._frame_period_s = min(period_s, _MAX_FRAME_PERIOD_S)
 
     def states(self, since_evidence_ns: np.ndarray) -> np.ndarray:
-        overdue_s = since_evidence_ns / NS_PER_S - self._frame_period_s
-        return (TrackState.TRACKED + (overdue_s > _PREDICTED_S) + (overdue_s > _LOST_S)).astype(np.uint8)
+        limits_ns = [round((self._frame_period_s + limit_s) * NS_PER_S) for limit_s in (_PREDICTED_S, _LOST_S)]
+        return _STATES[np.array(limits_ns).searchsorted(since_evidence_ns)]
 
     def is_overdue(self, since_evidence_ns: np.ndarray) -> np.ndarray:
         """From then on, only an old picture can confirm that a part has been found again."""
-        return since_evidence_ns / NS_PER_S - self._frame_period_s > _OVERDUE_S
+        return since_evidence_ns > round((self._frame_period_s + _OVERDUE_S) * NS_PER_S)
 
     def has_ended(self, since_evidence_ns: np.ndarray) -> np.ndarray:
-        return since_evidence_ns / NS_PER_S - self._frame_period_s > _ENDED_S
+        return since_evidence_ns > round((self._frame_period_s + _ENDED_S) * NS_PER_S)

@@ -45,19 +45,13 @@ class Match(NamedTuple):
     cov_vv: float
 
 
-class Scratch(NamedTuple):
-    patch: np.ndarray
-    found: np.ndarray
-    window: np.ndarray
-    score: np.ndarray
-    column_sum: np.ndarray
-    column_squares: np.ndarray
+# Its rows: the key's patch, the found patch, the searched window, the scores, and two sums down the window's columns.
+Scratch = np.ndarray
 
 
 @kernel
 def new_scratch() -> Scratch:
-    patches, rows = np.empty((2, _AREA), np.float32), np.zeros((4, _ROWS * _STRIDE), np.float32)
-    return Scratch(patches[0], patches[1], rows[0], rows[1], rows[2], rows[3])
+    return np.zeros((6, _ROWS * _STRIDE), np.float32)
 
 
 @inlined
@@ -155,8 +149,8 @@ def _sum_along(values: np.ndarray, first: int) -> Lanes:
 
 @lean
 def _score_shifts(image: np.ndarray, column: int, row: int, search: int, scratch: Scratch) -> tuple[int, int]:
-    """Fills `scratch.score`, and returns the best shift."""
-    patch, _, window, score, column_sum, column_squares = scratch
+    """Fills the scores, and returns the best shift."""
+    patch, window, score, column_sum, column_squares = scratch[0], scratch[2], scratch[3], scratch[4], scratch[5]
     shifts, width = 2 * search + 1, image.shape[1]
     level = np.float32(image[row, column])  # keeps the squares small enough for float32
     corner = (row - search - PATCH_RADIUS) * width + column - search - PATCH_RADIUS
@@ -236,12 +230,12 @@ def match_patch(
     # The patch takes the sub-pixel part, so a right prediction peaks on a whole pixel, where the fit has no bias.
     off_u, off_v = column - pixel[0], row - pixel[1]
     centre = key_pixel[0] + warp[0] * off_u + warp[1] * off_v, key_pixel[1] + warp[2] * off_u + warp[3] * off_v
-    if search < 2 or not sample_patch(key, centre, warp, blur, scratch.patch):
+    if search < 2 or not sample_patch(key, centre, warp, blur, scratch[0]):
         return nothing
-    if normalize_patch(scratch.patch) < min_contrast:
+    if normalize_patch(scratch[0]) < min_contrast:
         return nothing
     best_u, best_v = _score_shifts(image, column, row, search, scratch)
-    return _peak(scratch.score, search, best_u, best_v)
+    return _peak(scratch[3], search, best_u, best_v)
 
 
 @lean
@@ -252,7 +246,7 @@ def measure_shear(
 
     Returns the information (uu, uv, vv) and the pull (u, v) on that variation per pixel.
     """
-    key, found = scratch.patch, scratch.found
+    key, found = scratch[0], scratch[1]
     if not sample_patch(
         image, (int(pixel[0] + 0.5) + match.du, int(pixel[1] + 0.5) + match.dv), NO_WARP, NO_BLUR, found
     ):

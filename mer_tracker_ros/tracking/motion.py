@@ -14,12 +14,13 @@ from mer_tracker_ros.geometry.rigid import (
     Affine,
     Vector,
     chained,
+    composed,
     cross,
     map_direction,
     map_point,
     map_transposed,
     scaled,
-    turned,
+    turn_of,
     vector_at,
 )
 from mer_tracker_ros.jit import inlined, kernel, lean
@@ -105,11 +106,13 @@ def no_evidence(t_ns: int, on_rate: bool, parts: int, dof: int) -> Evidence:
 @lean
 def world_from_part(mean: np.ndarray, dt_s: float) -> Affine:
     """The part's pose `dt_s` after its state."""
-    rotation = chained(scaled(vector_at(mean, PART_DOF + 3), dt_s), vector_at(mean, 3))
+    rotation = turn_of(vector_at(mean, 3))
+    if dt_s:
+        rotation = composed(turn_of(scaled(vector_at(mean, PART_DOF + 3), dt_s)), rotation)
     xx, yy, zz = mean[6] + dt_s * mean[18], mean[7] + dt_s * mean[19], mean[8] + dt_s * mean[20]
     xy, xz, yz = mean[9] + dt_s * mean[21], mean[10] + dt_s * mean[22], mean[11] + dt_s * mean[23]
     centre = mean[0] + dt_s * mean[12], mean[1] + dt_s * mean[13], mean[2] + dt_s * mean[14]
-    x, y, z = turned(rotation, (1 + xx, xy, xz)), turned(rotation, (xy, 1 + yy, yz)), turned(rotation, (xz, yz, 1 + zz))
+    x, y, z, _ = composed(rotation, ((1 + xx, xy, xz), (xy, 1 + yy, yz), (xz, yz, 1 + zz), centre))
     return x, y, z, centre
 
 

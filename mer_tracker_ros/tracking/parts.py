@@ -92,7 +92,7 @@ class PartTable:
         return [surface_of(self.scene, part) for part in range(len(self.parts.resting))]
 
     def positions(self, motion: Motion) -> np.ndarray:
-        return place_points(motion, self.points.part, self.points.local)[0]
+        return place_points(motion.mean, self.points.part, self.points.local)
 
     def add_points(self, points: Points) -> np.ndarray:
         """Returns their rows. They must be attached or given to `add_parts`, which drops the rest."""
@@ -100,28 +100,27 @@ class PartTable:
         self.looks = [joined(looks, new_looks(len(points.id))) for looks in self.looks]
         return np.arange(len(self.points.id) - len(points.id), len(self.points.id))
 
-    def sum_by_part(self, values: np.ndarray | float) -> np.ndarray:
-        """Of one value per point."""
-        weights = np.broadcast_to(values, self.points.part.shape)
-        return np.bincount(self.points.part, weights, len(self.parts.resting))
+    def count_by_part(self, is_counted: np.ndarray) -> np.ndarray:
+        """Of one flag per point."""
+        return np.bincount(self.points.part[is_counted], minlength=len(self.parts.resting))
 
     def needy_parts(self) -> np.ndarray:
         """Those with too few points to have a shape."""
-        return self.sum_by_part(1) < _FEW_POINTS
+        return np.bincount(self.points.part, minlength=len(self.parts.resting)) < _FEW_POINTS
 
     def adrift_parts(self) -> np.ndarray:
         return self.parts.doubt > _ADRIFT_DOUBT
 
     def whole_parts(self) -> np.ndarray:
         """Those that are known to cover their body."""
-        is_given = self.sum_by_part(self.points.sigma_m) == 0
+        is_given = self.count_by_part(self.points.sigma_m > 0) == 0
         return self.scene.has_shape & (self.scene.occludes | is_given) & ~self.needy_parts() & ~self.adrift_parts()
 
     def in_world(self, rows: np.ndarray, motion: Motion) -> tuple[np.ndarray, np.ndarray]:
         """These points' places and sights."""
         part, local = self.points.part[rows], self.points.local[rows]
-        xyz = place_points(motion, part, local)[0]
-        return xyz, xyz - place_points(motion, part, local - self.points.sight[rows])[0]
+        xyz = place_points(motion.mean, part, local)
+        return xyz, xyz - place_points(motion.mean, part, local - self.points.sight[rows])
 
     def detach(self, rows: np.ndarray, xyz: np.ndarray, sight: np.ndarray) -> None:
         """Puts points in the world, like those that have just been added."""

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from mer_tracker_ros.geometry.matrices import product
 from mer_tracker_ros.geometry.rigid import (
     Affine,
     along,
@@ -13,45 +12,79 @@ from mer_tracker_ros.geometry.rigid import (
     map_direction,
     map_point,
     row_of,
-    unit,
+    scaled,
 )
-from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.sync.measurements import Viewpoint
+from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.tracking.motion import PART_DOF, Motion, point_jacobian, world_from_part
 from mer_tracker_ros.tracking.scene import (
+    Cameras,
     Scene,
     camera_from_part,
     entry_distance,
+    faces,
     find_occluders,
     is_hidden,
     parts_from_camera,
     pixel_of,
+    viewpoint_at,
 )
 
 
 @kernel
-def place_points(motion: Motion, part_of: np.ndarray, local: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """World positions, velocities and covariances. Quickest when each part's points are together."""
-    count = len(part_of)
-    xyz, velocity, cov = np.empty((count, 3)), np.empty((count, 3)), np.zeros((count, 3, 3))
-    jacobian, n = np.empty((3, PART_DOF)), 0
+def place_points(means: np.ndarray, part_of: np.ndarray, local: np.ndarray) -> np.ndarray:
+    """In the world. Like the other kernels here, it is quickest when each part's points are together."""
+    xyz, n = np.empty((len(part_of), 3)), 0
+    while n < len(part_of):
+        part = part_of[n]
+        pose = world_from_part(means[part], 0.0)
+        while n < len(part_of) and part_of[n] == part:
+            xyz[n, 0], xyz[n, 1], xyz[n, 2] = map_point(pose, row_of(local, n))
+            n += 1
+    return xyz
+
+
+@lean
+def _carry(
+    mean: np.ndarray, state_cov: np.ndarray, jacobian: np.ndarray, velocity: np.ndarray, cov: np.ndarray
+) -> None:
+    """A part's rate and the covariance of its pose, for the point with this Jacobian."""
+    for axis in range(3):
+        rate, row = 0.0, (0.0, 0.0, 0.0)
+        for i in range(PART_DOF):
+            spread = 0.0
+            for j in range(PART_DOF):
+                spread += jacobian[axis, j] * state_cov[i, j]
+            rate += jacobian[axis, i] * mean[PART_DOF + i]
+            row = along(row, (jacobian[0, i], jacobian[1, i], jacobian[2, i]), spread)
+        velocity[axis] = rate
+        for other in range(axis + 1):
+            cov[axis, other] = cov[other, axis] = row[other]
+
+
+@kernel
+def sample_points(
+    motion: Motion,
+    is_still: np.ndarray,
+    drift_m: np.ndarray,
+    part_of: np.ndarray,
+    local: np.ndarray,
+    sigma_m: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Positions, velocities and covariances, as float32. A part that `is_still` adds only its drift."""
+    count, jacobian, n = len(part_of), np.empty((3, PART_DOF)), 0
+    velocity, cov = np.zeros((count, 3), np.float32), np.zeros((count, 3, 3), np.float32)
     while n < count:
         part = part_of[n]
         mean, state_cov = motion.mean[part], motion.cov[part]
         pose = world_from_part(mean, 0.0)
         while n < count and part_of[n] == part:
-            point = row_of(local, n)
-            xyz[n, 0], xyz[n, 1], xyz[n, 2] = map_point(pose, point)
-            point_jacobian(pose, point, jacobian)
-            spread = product(jacobian, state_cov)
+            if not is_still[part]:
+                point_jacobian(pose, row_of(local, n), jacobian)
+                _carry(mean, state_cov, jacobian, velocity[n], cov[n])
             for axis in range(3):
-                velocity[n, axis] = 0
-                for i in range(PART_DOF):
-                    velocity[n, axis] += jacobian[axis, i] * mean[PART_DOF + i]
-                    for other in range(3):
-                        cov[n, axis, other] += spread[axis, i] * jacobian[other, i]
+                cov[n, axis, axis] += drift_m[part] ** 2 + sigma_m[n] ** 2
             n += 1
-    return xyz, velocity, cov
+    return place_points(motion.mean, part_of, local).astype(np.float32), velocity, cov
 
 
 @kernel
@@ -73,32 +106,36 @@ def to_world(mean: np.ndarray, local: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def mark_visible(
+def visible_points(
     scene: Scene,
     means: np.ndarray,
-    viewpoint: Viewpoint,
+    cameras: Cameras,
     part_of: np.ndarray,
     local: np.ndarray,
-    normal: np.ndarray,
+    surfel: np.ndarray,
+    is_sided: np.ndarray,
     min_facing: float,
-    visible: np.ndarray,
-) -> None:
-    """Set `visible` for the points that this camera sees. A zero normal faces every way."""
-    placement, n = parts_from_camera(viewpoint, means), 0
-    while n < len(part_of):
-        if visible[n]:
-            n += 1
-            continue
-        part = part_of[n]
-        pose, eye = camera_from_part(viewpoint, means[part], 0.0), row_of(placement[part], 3)
-        occluders = find_occluders(scene, placement, part, 0.0)
-        while n < len(part_of) and part_of[n] == part:
-            point = row_of(local, n)
-            if not visible[n] and dot(unit(along(eye, point, -1.0)), row_of(normal, n)) >= min_facing:
-                u, v = pixel_of(viewpoint.lens, pose, point)
-                if -0.5 <= u < viewpoint.width - 0.5 and -0.5 <= v < viewpoint.height - 0.5:
-                    visible[n] = not is_hidden(scene, placement, occluders, map_point(pose, point), 0.0)
-            n += 1
+) -> np.ndarray:
+    """Which points some camera sees. A sided point on a solid part must face it, by the normal of its surfel."""
+    visible = np.zeros(len(part_of), np.bool_)
+    for camera in range(len(cameras.lens)):
+        viewpoint, n = viewpoint_at(cameras, camera), 0
+        placement = parts_from_camera(viewpoint, means)
+        while n < len(part_of):
+            if visible[n]:
+                n += 1
+                continue
+            part = part_of[n]
+            pose, eye = camera_from_part(viewpoint, means[part], 0.0), row_of(placement[part], 3)
+            occluders = find_occluders(scene, placement, part, 0.0)
+            while n < len(part_of) and part_of[n] == part:
+                point, normal = row_of(local, n), row_of(scene.normal, scene.first_surfel[part] + surfel[n])
+                if not visible[n] and faces(eye, point, scaled(normal, is_sided[n] & scene.is_solid[part]), min_facing):
+                    u, v = pixel_of(viewpoint.lens, pose, point)
+                    if -0.5 <= u < viewpoint.width - 0.5 and -0.5 <= v < viewpoint.height - 0.5:
+                        visible[n] = not is_hidden(scene, placement, occluders, map_point(pose, point), 0.0)
+                n += 1
+    return visible
 
 
 @kernel

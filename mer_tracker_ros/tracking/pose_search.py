@@ -20,7 +20,8 @@ MIN_INLIERS = 6
 _MIN_SCORE, _MIN_CONTRAST = 0.6, 2.0
 _ANCHOR_FLOOR_PX, _LATEST_FLOOR_PX = 0.3, 0.35
 _INDEPENDENT_MATCHES = 70.0
-_SLACK_PX, _SLACK_RAD, _SLACK_STRAIN = 3.0, 0.05, 1e-3  # so that a confident prediction cannot overrule the frames
+# So that a confident prediction cannot overrule the frames: in pixels, and in radians and strain.
+_PLACE_SLACK, _SHAPE_SLACK = (np.diag(np.repeat(sigmas, [3, 3, 6]) ** 2) for sigmas in ([3, 0, 0], [0, 0.05, 1e-3]))
 _ANCHORED_SHARE = 0.35
 _SURE_PX = 8.0
 _AS_PREDICTED_PX = 3.0
@@ -74,9 +75,8 @@ class PoseSearch:
 
     def find(self, prior_cov: np.ndarray, pixel_m: float) -> Sighting | None:
         """Search near the prediction; if too few patches agree, look wider at lower resolutions."""
-        slack = np.repeat([_SLACK_PX * pixel_m, _SLACK_RAD, _SLACK_STRAIN], [3, 3, 6])
         self.is_sure = bool(prior_cov[0, 0] < (_SURE_PX * pixel_m) ** 2)
-        cov = prior_cov + np.diag(slack**2)
+        cov = prior_cov + _SHAPE_SLACK + _PLACE_SLACK * pixel_m**2
         best = self._attempt(self.prior_mean, cov, 0, _FINAL)
         if best and best.share > _GOOD_SHARE and self._shift_m(best.fit.change) < _AS_PREDICTED_PX * pixel_m:
             return best
@@ -102,7 +102,8 @@ class PoseSearch:
         return best and (self._attempt(best.mean, cov, 0, _FINAL) or best)
 
     def _shift_m(self, change: np.ndarray) -> float:
-        return math.hypot(*change[:3]) + math.hypot(*change[3:]) * self.scene.radius_m[self.part] / 2
+        numbers = change.tolist()
+        return math.hypot(*numbers[:3]) + math.hypot(*numbers[3:]) * self.scene.radius_m[self.part] / 2
 
     def _attempt(self, around: np.ndarray, prior_cov: np.ndarray, coarser: int, effort: _Effort) -> Sighting | None:
         matches, count, tried = new_matches(effort.samples * len(self.pairings)), 0, []
@@ -129,7 +130,7 @@ class PoseSearch:
             ends.append(count)
         if count < MIN_INLIERS:
             return None
-        matches = Matches(*(column[:count] for column in matches))
+        matches = Matches._make([column[:count] for column in matches])
         fit = fit_motion(matches.rows, prior_cov, pose_offset(self.prior_mean, around), _INDEPENDENT_MATCHES)
         if fit.inliers < MIN_INLIERS:
             return None

@@ -55,7 +55,7 @@ def _alike(table: PartTable) -> list[tuple[int, int]]:
     """Each lost part that has tracks, with each younger scouted part of about its size."""
     scene, parts = table.scene, table.parts
     size_m = np.add.reduceat(np.linalg.norm(scene.xyz, axis=1), scene.first_surfel[:-1]) / np.diff(scene.first_surfel)
-    is_lost = table.adrift_parts() & (table.sum_by_part(table.points.is_track) > 0) & scene.is_solid & scene.occludes
+    is_lost = table.adrift_parts() & (table.count_by_part(table.points.is_track) > 0) & scene.is_solid & scene.occludes
     is_host = parts.is_scouted & ~parts.resting & (parts.doubt < _MAX_HOST_DOUBT) & scene.is_solid
     return [
         (lost, host)

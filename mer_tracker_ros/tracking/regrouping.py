@@ -6,7 +6,7 @@ import numpy as np
 
 from mer_tracker_ros.tracking.columns import picked
 from mer_tracker_ros.tracking.grouping import nearest_parts
-from mer_tracker_ros.tracking.hinges import slab_of
+from mer_tracker_ros.tracking.hinges import slabs_of
 from mer_tracker_ros.tracking.motion import PART_DOF, Motion, recentred_mean
 from mer_tracker_ros.tracking.parts import SURE_PX, PartTable
 from mer_tracker_ros.tracking.points import to_world
@@ -78,8 +78,8 @@ def _cut(table: PartTable, part: int, gains: np.ndarray) -> list[np.ndarray]:
     rows, surface = np.flatnonzero(table.points.part == part), surface_of(table.scene, part)
     if len(rows) < 2 * _MIN_PIECE_POINTS:
         return []
-    local = table.points.local[rows]
-    slabs, along_px = slab_of(surface, local), local @ surface.axes.T / table.parts.pixel_m[part]
+    slabs = slabs_of(table.points.local, rows, surface.axes, surface.radius_m)
+    along_px = table.points.local[rows] @ surface.axes.T / table.parts.pixel_m[part]
     length, width = np.ptp(along_px[:, :2], axis=0)
     merit = gains / _HINGE_GAIN
     if length > _LIMB_LENGTH * width:

@@ -1,7 +1,7 @@
 """All parts' surfaces in flat arrays, and what each camera can see of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +23,10 @@ from mer_tracker_ros.geometry.rigid import (
 from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.motion import Motion, world_from_part
-from mer_tracker_ros.tracking.surface import Surface
+from mer_tracker_ros.tracking.surface import MAX_SURFELS, Surface
 
 _MIN_FACING = 0.3  # cosine; a patch seen flatter than this is mostly silhouette
+_FRAME_MARGIN = 0.05  # of an occluder's radius
 
 
 class Scene(NamedTuple):
@@ -56,6 +57,28 @@ class Outlook(NamedTuple):
     first_part: int = 0  # the parts before it need no evidence
 
 
+class Cameras(NamedTuple):
+    """Viewpoints as columns, so that one kernel can go through them all."""
+
+    lens: np.ndarray
+    camera_from_world: np.ndarray
+    camera_from_world_per_s: np.ndarray
+    width: np.ndarray
+    height: np.ndarray
+
+
+def cameras_of(viewpoints: Iterable[Viewpoint | None]) -> Cameras:
+    if columns := list(zip(*filter(None, viewpoints), strict=True)):
+        return Cameras(*map(np.array, columns))
+    return Cameras(np.zeros((0, 1)), np.zeros((0, 4, 4)), np.zeros((0, 4, 4)), *np.zeros((2, 0), np.int64))
+
+
+@kernel
+def viewpoint_at(cameras: Cameras, n: int) -> Viewpoint:
+    lens, pose, per_s, width, height = cameras
+    return Viewpoint(lens[n], pose[n], per_s[n], width[n], height[n])
+
+
 def build_scene(part_ids: Sequence[int], surfaces: Sequence[Surface]) -> Scene:
     return Scene(
         np.array(part_ids, np.int64),
@@ -75,8 +98,8 @@ def build_scene(part_ids: Sequence[int], surfaces: Sequence[Surface]) -> Scene:
 
 
 def surface_of(scene: Scene, part: int) -> Surface:
-    surfels = slice(*scene.first_surfel[part : part + 2])
-    planes = scene.planes[slice(*scene.first_plane[part : part + 2])]
+    surfels = slice(scene.first_surfel.item(part), scene.first_surfel.item(part + 1))
+    planes = scene.planes[scene.first_plane.item(part) : scene.first_plane.item(part + 1)]
     return Surface(
         scene.xyz[surfels],
         scene.normal[surfels],
@@ -125,16 +148,20 @@ def parts_from_camera(viewpoint: Viewpoint, means: np.ndarray) -> np.ndarray:
 @lean
 def entry_distance(planes: np.ndarray, first: int, end: int, origin: Vector, ray: Vector, margin_m: float) -> float:
     """Where a ray enters a convex solid grown by `margin_m`, in lengths of `ray`; infinite if it misses."""
-    enter, leave = 0.0, math.inf
-    for h in range(first, end):
-        normal = row_of(planes, h)
-        height, climb = dot(normal, origin) + planes[h, 3] - margin_m, dot(normal, ray)
-        if climb < 0:
-            enter = max(enter, -height / climb)
-        else:
-            leave = min(leave, -height / (climb + 1e-300))
-        if enter > leave:
-            return math.inf
+    enter = 0.0
+    # The first pass moves the entry past each plane that shuts it out, and the second checks where it ended up.
+    for is_final in (False, True):
+        point = along(origin, ray, enter)
+        for h in range(first, end):
+            normal = row_of(planes, h)
+            height = dot(normal, point) + planes[h, 3] - margin_m
+            if height > 0:
+                climb = dot(normal, ray)
+                if climb >= 0:
+                    return math.inf
+                if not is_final:
+                    enter -= height / climb
+                    point = along(origin, ray, enter)
     return enter
 
 
@@ -142,7 +169,7 @@ def entry_distance(planes: np.ndarray, first: int, end: int, origin: Vector, ray
 def find_occluders(scene: Scene, placement: np.ndarray, part: int, margin: float) -> np.ndarray:
     """The other parts whose bounding spheres overlap this one's in the view. `placement` is `parts_from_camera`."""
     found, count = np.empty(len(placement), np.int64), 0
-    centre = row_of(placement[part], 4)
+    centre = placement[part, 4, 0], placement[part, 4, 1], placement[part, 4, 2]
     distance = math.sqrt(dot(centre, centre))
     for other in range(len(placement)):
         if other != part and scene.occludes[other]:
@@ -175,33 +202,71 @@ def is_hidden(scene: Scene, placement: np.ndarray, occluders: np.ndarray, point_
     return False
 
 
-@kernel
-def visible_surfels(
+@inlined
+def faces(eye: Vector, point: Vector, normal: Vector, min_cosine: float) -> bool:
+    """A zero normal faces every way, by a cosine of zero."""
+    sight = along(eye, point, -1.0)
+    lean_m = dot(sight, normal)
+    return lean_m * abs(lean_m) >= min_cosine**2 * dot(sight, sight)
+
+
+@lean
+def _find_visible(
     scene: Scene,
     placement: np.ndarray,
     part: int,
     viewpoint: Viewpoint,
-    mean: np.ndarray,
+    occluders: np.ndarray,
     margin: float,
     min_trust: float,
-    most: int,
-) -> np.ndarray:
-    """The first `most` that face the camera, lie in its image and are not hidden, counted from the part's first."""
-    found, count = np.empty(most, np.int64), 0
-    forward = camera_from_part(viewpoint, mean, 0.0)
-    eye = row_of(placement[part], 3)
-    occluders = find_occluders(scene, placement, part, margin)
-    first, lens, xyz, normal = scene.first_surfel[part], viewpoint.lens, scene.xyz, scene.normal
-    trust = scene.trust
+    found: np.ndarray,
+) -> int:
+    rows, first, count = placement[part], scene.first_surfel[part], 0
+    eye = row_of(rows, 3)
+    forward = inverted((row_of(rows, 0), row_of(rows, 1), row_of(rows, 2), eye))
     for surfel in range(first, scene.first_surfel[part + 1]):
-        point = row_of(xyz, surfel)
-        if trust[surfel] < min_trust or dot(unit(along(eye, point, -1.0)), row_of(normal, surfel)) < _MIN_FACING:
+        point = row_of(scene.xyz, surfel)
+        if not (scene.trust[surfel] >= min_trust) & faces(eye, point, row_of(scene.normal, surfel), _MIN_FACING):
             continue
-        u, v = pixel_of(lens, forward, point)
+        u, v = pixel_of(viewpoint.lens, forward, point)
         if not (4 <= u < viewpoint.width - 4 and 4 <= v < viewpoint.height - 4):
             continue
         if len(occluders) == 0 or not is_hidden(scene, placement, occluders, map_point(forward, point), margin):
             found[count], count = surfel - first, count + 1
-            if count == most:
+            if count == len(found):
                 break
-    return found[:count]
+    return count
+
+
+@kernel
+def visible_surfels(
+    scene: Scene, placement: np.ndarray, part: int, viewpoint: Viewpoint, margin: float, min_trust: float, most: int
+) -> np.ndarray:
+    """The first `most` that face the camera, lie in its image and are not hidden, counted from the part's first."""
+    found, occluders = np.empty(most, np.int64), find_occluders(scene, placement, part, margin)
+    return found[: _find_visible(scene, placement, part, viewpoint, occluders, margin, min_trust, found)]
+
+
+class Sights(NamedTuple):
+    """What one camera sees of each part."""
+
+    seen: np.ndarray  # [P, MAX_SURFELS]
+    direction: np.ndarray  # [P, 3], to the camera, in the part's axes
+    centre: np.ndarray  # [P, 4]: its pixel, its distance, and its radius in pixels
+
+
+@kernel
+def sights_of(scene: Scene, viewpoint: Viewpoint, means: np.ndarray, wanted: np.ndarray, min_trust: float) -> Sights:
+    """Only the wanted parts' rows are filled."""
+    placement, count = parts_from_camera(viewpoint, means), len(means)
+    seen, direction, centre = np.zeros((count, MAX_SURFELS), np.bool_), np.zeros((count, 3)), np.zeros((count, 4))
+    for part in range(count):
+        if wanted[part]:
+            for surfel in visible_surfels(scene, placement, part, viewpoint, _FRAME_MARGIN, min_trust, MAX_SURFELS):
+                seen[part, surfel] = True
+            direction[part, 0], direction[part, 1], direction[part, 2] = unit(row_of(placement[part], 3))
+            (x, y, z), radius_m = row_of(placement[part], 4), scene.radius_m[part]
+            centre[part, 0], centre[part, 1] = project_point(viewpoint.lens, x, y, z)
+            centre[part, 2] = math.sqrt(x * x + y * y + z * z)
+            centre[part, 3] = radius_m * viewpoint.lens[0] / max(centre[part, 2], radius_m)
+    return Sights(seen, direction, centre)

@@ -65,7 +65,7 @@ class Scout:
         others = [after] if has_started or not (earlier := images.preceding(before)).frames else [after, earlier]
         self._surveyed_px2 = self._stir_px2
         self._next_ns, self._wait_ns = before.t_ns + self._wait_ns, min(2 * self._wait_ns, _MAX_WAIT_NS)
-        if (room := _MAX_FOLLOWED - int((table.sum_by_part(table.points.is_track) == 0).sum())) <= 0:
+        if (room := _MAX_FOLLOWED - int((table.count_by_part(table.points.is_track) == 0).sum())) <= 0:
             return None
         of_frames, of_events = _silhouettes(images, before, others, near_m, has_started)
         survey = Survey(before, of_frames, [])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.geometry.matrices import eliminate, inverse
-from mer_tracker_ros.jit import kernel, lean
+from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.lanes import LANES, if_greater, load, multiply_add, spread, store, total
 from mer_tracker_ros.tracking.motion import PART_DOF, RIGID_DOF
 
@@ -27,8 +27,13 @@ class Fit(NamedTuple):
     chi2: np.ndarray  # per match
     inliers: int
 
-    def residuals(self, rows: np.ndarray) -> np.ndarray:
-        return rows[..., PART_DOF] - rows[..., :PART_DOF] @ self.change
+
+@inlined
+def residual_of(rows: np.ndarray, n: int, side: int, change: np.ndarray) -> float:
+    residual = rows[n, side, PART_DOF]
+    for i in range(PART_DOF):
+        residual -= rows[n, side, i] * change[i]
+    return residual
 
 
 @kernel

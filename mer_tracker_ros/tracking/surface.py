@@ -8,17 +8,21 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.geometry.rigid import dot, row_of
+from mer_tracker_ros.jit import kernel, lean
+from mer_tracker_ros.lanes import LANES, counting, if_greater, largest, load, multiply_add, spread, store
 
 MAX_SURFELS = 256
 FIRST_TRUST, MIN_TRUST = 0.6, 0.25
-_MIN_SURFELS, _STRAYS = 16, 3
+_MIN_SURFELS = 16
 _MAX_HULL_POINTS = 128
 _SURFEL_AREA_PX2 = 30
 _MIN_HALF_WIDTH_PX = 5.0  # a lone point or a row of points is widened to hold a patch
 _CANDIDATES_PER_SURFEL = 4
 _BULGE = 1.15  # 1 is exact for a ball whose normals are known
 _BOX = np.array(list(itertools.product((-1, 1), repeat=3)))
+_DRAWS = np.random.default_rng(0).random(MAX_SURFELS * _CANDIDATES_PER_SURFEL)
+_MIXES = np.random.default_rng(1).dirichlet((1, 1, 1), len(_DRAWS))
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ def hull_surface(points: np.ndarray, known_sigma_m: np.ndarray, pixel_m: float) 
     if not has_shape:
         sigma_m[:] = radius_m
     if is_solid:
-        nearest = np.argsort(cdist(points, xyz), axis=1)[:, :6]
+        nearest = np.argpartition(cdist(points, xyz), 6, axis=1)[:, :6]
         xyz, normal = np.vstack([points, xyz]), np.vstack([_normalized(normal[nearest].sum(axis=1)), normal])
         sigma_m = np.concatenate([known_sigma_m, sigma_m])
     order = _spread_out(xyz, normal, 4 * pixel_m, count, len(points) * is_solid)
@@ -87,9 +91,7 @@ def _sample_smooth(hull: ConvexHull, count: int) -> tuple[np.ndarray, np.ndarray
     touches = np.zeros((len(hull.points), len(area)), np.bool_)
     touches[hull.simplices, np.arange(len(area))[:, None]] = True
     corner_normal = _normalized((touches[hull.simplices] * (np.sqrt(area) * (facing @ facing.T > 0))[:, None]) @ facing)
-    rng = np.random.default_rng(0)
-    facet = rng.choice(len(area), count, p=area / area.sum())
-    mix = rng.dirichlet((1, 1, 1), count)
+    facet, mix = np.cumsum(area).searchsorted(_DRAWS[:count] * area.sum()), _MIXES[:count]
     flat = np.einsum("nc,ncd->nd", mix, corners[facet])
     bulge_m = np.einsum("nc,ncd,ncd->n", mix, corners[facet] - flat[:, None], corner_normal[facet]) / 2
     normal = _normalized(np.einsum("nc,ncd->nd", mix, corner_normal[facet]) + facing[facet] / 2)
@@ -100,10 +102,16 @@ def _normalized(vectors: np.ndarray) -> np.ndarray:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-300)
 
 
-def refit_planes(surface: Surface) -> None:
-    """The solid follows the surfels as they are corrected, all but the outermost few, which may be strays."""
-    heights = surface.planes[:, :3] @ surface.xyz.T
-    surface.planes[:, 3] = -np.partition(heights, -_STRAYS, axis=1)[:, -_STRAYS]
+@lean
+def refit_planes(planes: np.ndarray, xyz: np.ndarray) -> None:
+    """The solid follows the surfels as they are corrected, all but the outermost two, which may be strays."""
+    for h in range(len(planes)):
+        first = second = third = -math.inf
+        for n in range(len(xyz)):
+            height = dot(row_of(planes, h), row_of(xyz, n))
+            if height > third:
+                first, second, third = max(first, height), max(second, min(first, height)), min(second, height)
+        planes[h, 3] = -third
 
 
 def nearest_surfels(surface: Surface, points: np.ndarray) -> np.ndarray:
@@ -113,16 +121,25 @@ def nearest_surfels(surface: Surface, points: np.ndarray) -> np.ndarray:
 @kernel
 def _spread_out(xyz: np.ndarray, normal: np.ndarray, normal_weight_m: float, count: int, lead: int) -> np.ndarray:
     """Farthest-point order, the first `lead` points first. Normals count, so a sheet gets both its sides."""
-    order, gap = np.zeros(count, np.int64), np.empty(len(xyz))
-    gap.fill(math.inf)
+    size = -(-len(xyz) // LANES) * LANES
+    order, place, gap = np.zeros(count, np.int64), np.zeros((6, size), np.float32), np.full(size, -1, np.float32)
+    for n in range(len(xyz)):
+        gap[n] = math.inf
+        for axis in range(3):
+            place[axis, n], place[3 + axis, n] = xyz[n, axis], normal_weight_m * normal[n, axis]
     for k in range(count - 1):
-        widest = -1.0
-        for n in range(len(xyz)):
-            distance = 0.0
-            for axis in range(3):
-                distance += (xyz[n, axis] - xyz[order[k], axis]) ** 2
-                distance += (normal_weight_m * (normal[n, axis] - normal[order[k], axis])) ** 2
-            gap[n] = min(gap[n], distance)
-            if gap[n] > widest and (n < lead or k + 1 >= lead):
-                widest, order[k + 1] = gap[n], n
+        widest, widest_at, end = spread(-1), spread(0), lead if k + 1 < lead else size
+        for at in range(0, size, LANES):
+            distance, rows = spread(0), counting() + at
+            for axis in range(6):
+                apart = load(place, axis * size + at) - place[axis, order[k]]
+                distance = multiply_add(apart, apart, distance)
+            distance = if_greater(distance, load(gap, at), load(gap, at), distance)
+            store(gap, at, distance)
+            distance = if_greater(end, rows, distance, -1)
+            widest_at, widest = (
+                if_greater(distance, widest, rows, widest_at),
+                if_greater(distance, widest, distance, widest),
+            )
+        order[k + 1] = int(largest(if_greater(largest(widest), widest, 0, widest_at)))
     return order

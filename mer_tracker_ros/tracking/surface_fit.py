@@ -7,8 +7,10 @@ import numpy as np
 
 from mer_tracker_ros.geometry.matrices import eliminate
 from mer_tracker_ros.geometry.rigid import along, dot, row_of, tangents, unit
-from mer_tracker_ros.jit import kernel, lean
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.tracking.solver import INLIER_CHI2, residual_of
 from mer_tracker_ros.tracking.surface import FIRST_TRUST, Surface
+from mer_tracker_ros.tracking.surfel_matching import Matches
 
 _NEIGHBOURS = 7
 _TILT_GAIN = 2.5  # the matcher's noise model is made for shifts, and is too cautious for shear
@@ -36,6 +38,30 @@ class SurfaceBelief(NamedTuple):
     tilt: np.ndarray  # [S, 4, 3]
     first_sigma_m: np.ndarray  # [S]
     neighbours: np.ndarray  # [S, _NEIGHBOURS]
+
+
+@kernel
+def surface_correction(
+    matches: Matches, change: np.ndarray, chi2: np.ndarray, sigma_m: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first three fields of one, from the matches that agree with a fit."""
+    surfel, depth, tilt = np.empty(len(chi2), np.int64), np.zeros((len(chi2), 2)), np.empty((len(chi2), 4, 3))
+    count = 0
+    for n in range(len(chi2)):
+        if chi2[n] < INLIER_CHI2:
+            surfel[count], information, pull = matches.surfel[n], 0.0, 0.0
+            for side in range(2):
+                gradient = matches.depth_gradient[n, side]
+                information += gradient**2
+                pull += gradient * residual_of(matches.rows, n, side, change)
+            # The rows' noise includes the surfel's own uncertainty, which a measurement of it must not.
+            scale = 1 / max(1 - sigma_m[surfel[count]] ** 2 * information, 0.05)
+            depth[count, 0], depth[count, 1] = information * scale, pull * scale
+            for row in range(4):
+                for k in range(3):
+                    tilt[count, row, k] = matches.tilt[n, row, k]
+            count += 1
+    return surfel[:count], depth[:count], tilt[:count]
 
 
 def new_belief(surface: Surface) -> SurfaceBelief:
@@ -84,7 +110,7 @@ def absorb(belief: SurfaceBelief, trust: np.ndarray, correction: SurfaceCorrecti
                 belief.tilt[i, row, k] = keep * belief.tilt[i, row, k] + _TILT_GAIN * correction.tilt[n, row, k]
 
 
-@lean
+@inlined
 def _add_cost(system: np.ndarray, gradient: tuple[float, float, float], residual: float, sigma: float) -> None:
     """A robust term, so that edges stay sharp."""
     weight = 1 / (sigma**2 + residual**2)
