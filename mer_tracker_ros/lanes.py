@@ -8,12 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES, BYTES = 16, 64
 Lanes = Any
+
+# Each function below is run by the compiler on its arguments' types, and callers leave out its first argument.
+intrinsic: Callable[..., Any] = extending.intrinsic
 
 _INT = ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_INT, LANES)
