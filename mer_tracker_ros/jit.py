@@ -8,12 +8,12 @@ import numba
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def kernel(function: _Function, **options: bool) -> _Function:
+def kernel(function: _Function, **options: Any) -> _Function:
     # No fast-math: with it, a kernel rounds differently when freshly compiled and when loaded from the cache.
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
 
 
-def lean(function: _Function, **options: bool) -> _Function:
+def lean(function: _Function, **options: Any) -> _Function:
     """Counts no references to arrays, which is slow in loops. It must neither make an array nor be returned one."""
     return kernel(function, _nrt=False, **options)
 

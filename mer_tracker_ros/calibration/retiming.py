@@ -159,4 +159,4 @@ def _corrected_events(step: EventStep, errors: np.ndarray) -> list[EventStep]:
         turn_rad, late_s = errors[view.camera, :LATE], errors[view.camera, LATE]
         moved = replace(view, viewpoint=moved_viewpoint(view.viewpoint, turn_rad, -late_s))
         by_time.setdefault(step.t_ns - round(late_s * NS_PER_S), []).append(moved)
-    return [EventStep(t_ns, tuple(views)) for t_ns, views in by_time.items()]
+    return [EventStep(t_ns, tuple(views), step.is_extra) for t_ns, views in by_time.items()]

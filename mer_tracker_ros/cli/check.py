@@ -81,6 +81,7 @@ def _listened_to(recording: "Recording") -> "Synchronizer":
     synchronizer = Synchronizer(replace(recording.rig, cameras=tuple(cameras)), Config())
     for message in recording.messages():
         list(synchronizer.push(message))
+        synchronizer.decode_held()  # so that each packet is timed on its own
     return synchronizer
 
 

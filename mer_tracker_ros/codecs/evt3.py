@@ -97,7 +97,7 @@ def decode(
             length = 12 if rare == _VECTOR_12 else 8
             bits = payload & ((1 << length) - 1)
             while bits:
-                column = base + trailing_zeros(bits)
+                column = base + trailing_zeros(bits)  # type: ignore[call-arg]
                 t_ns[np.uint64(n)] = latest & ~0xFFFF | (column if column <= 0x7FF else _FAR) | vector_polarity
                 bits, n = bits & bits - 1, n + 1
             base += length

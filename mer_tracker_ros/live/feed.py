@@ -252,13 +252,16 @@ class Feed:
         for kind, message in messages:
             try:
                 decoded = ros_messages.camera_message(message, camera.name, kind, False, arrival_ns)
-                self._put(self._synchronizer.push(self._lenses.attached(decoded)), received_ns)
+                self._put(self._synchronizer.push(self._lenses.attached(decoded)), received_ns, tally)
             except InputError as error:
                 tally.fault = str(error)
         tally.lost += (stream.lost_packets if stream else 0) - lost_before
-        self._put(self._synchronizer.ready(), received_ns)
+        self._put(self._synchronizer.ready(), received_ns, tally)
 
-    def _put(self, ticks: Iterable[Tick], last_input_ns: int) -> None:
+    def _put(self, ticks: Iterable[Tick], last_input_ns: int, blamed: _Tally | None = None) -> None:
         assert self._run
-        for tick in ticks:
-            self._backlog.put(self._run, tick, last_input_ns)
+        try:
+            for tick in ticks:
+                self._backlog.put(self._run, tick, last_input_ns)
+        except InputError as error:
+            (blamed or self._tallies["rig"]).fault = str(error)

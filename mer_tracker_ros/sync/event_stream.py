@@ -14,6 +14,9 @@ from mer_tracker_ros.sync.clock import SensorClock
 _log = logging.getLogger(__name__)
 
 _MAX_REORDERING_NS = NS_PER_S
+_STREAM_ENCODINGS = ("evt2", "evt3")  # whose packets are cuts of one stream
+_FIRST_LONE_PACKETS, _LONE_EVERY = 20, 32  # a packet that is decoded alone says most about the sensor's clock
+_MAX_HELD_BYTES = 1 << 17  # their events stay in the processor's cache
 _NO_TRIGGERS = np.empty((0, 3), np.int64)
 
 
@@ -29,14 +32,46 @@ class EventStream:
         self._seq, self._stamp_ns = 0, 0
         self._after_gap = False
         self._newest_ns = -(1 << 62)
+        self.held_packets = self._lone_packets = 0
+        self._held = bytearray()
+        self._last_held: EventPacket | None = None
+        self._is_converted = False
+
+    def hold(self, packet: EventPacket) -> bool:
+        """Keeps a packet that carries straight on, to be decoded with its neighbours, which is much quicker.
+
+        If it says no, `release` what is held and then `push` the packet.
+        """
+        if not (
+            packet.seq == self._seq + 1
+            and self._lone_packets >= _FIRST_LONE_PACKETS
+            and packet.seq % _LONE_EVERY
+            and self._decoder
+            and packet.encoding == self._decoder.encoding in _STREAM_ENCODINGS
+            and len(self._held) + len(packet.data) < _MAX_HELD_BYTES
+        ):
+            return False
+        self._held += packet.data.tobytes()
+        self._seq, self._stamp_ns, self._last_held = packet.seq, packet.stamp_ns, packet
+        self.held_packets += 1
+        return True
+
+    def release(self) -> Events:
+        """The events of the packets that are held."""
+        assert self._last_held
+        data, self._held, self.held_packets = bytes(self._held), bytearray(), 0
+        return self._decode(self._last_held, data)
 
     def push(self, packet: EventPacket) -> Events:
+        return self._decode(packet, None)
+
+    def _decode(self, packet: EventPacket, joined: bytes | None) -> Events:
+        """`joined` is the data of several packets, of which this one is the last."""
         try:
             decoder = self._decoder_for(packet)
             outside_before = decoder.outside_sensor
-            t_ns, x, y, polarity, self.triggers = decoder.decode(
-                packet.data if self._is_next(packet, decoder) else b"", packet.time_base_ns
-            )
+            data = joined if joined is not None else packet.data if self._is_next(packet, decoder) else b""
+            t_ns, x, y, polarity, self.triggers = decoder.decode(data, packet.time_base_ns)
         except InputError as error:
             raise InputError(f"camera {self.camera.name}: {error}") from error
         if decoder.outside_sensor and not outside_before:
@@ -47,7 +82,12 @@ class EventStream:
         timed_ns = t_ns if len(t_ns) else self.triggers[:, 0]
         if len(timed_ns):
             first_ns, last_ns = timed_ns.item(0), timed_ns.item(-1)
-            offset_ns = self.clock.observe(last_ns, _late_offset_ns(packet, first_ns, last_ns), self._after_gap)
+            if joined is None:
+                self._lone_packets += 1
+                # In a converted recording the stamps were copied from the events, so there is only one clock.
+                self._is_converted = packet.stamp_ns in (first_ns, last_ns, packet.time_base_ns)
+            late_offset_ns = 0 if self._is_converted else _late_offset_ns(packet, first_ns, last_ns)
+            offset_ns = self.clock.observe(last_ns, late_offset_ns, self._after_gap)
             self._after_gap = False
             self._newest_ns = _shift_in_order(t_ns, _wrapped(offset_ns), self._newest_ns)
             if len(self.triggers):
@@ -75,7 +115,7 @@ class EventStream:
             return False
         if step not in (0, 1):
             self.lost_packets += max(step - 1, 0)
-            self._after_gap = True
+            self._after_gap, self._lone_packets = True, min(self._lone_packets, _FIRST_LONE_PACKETS - 1)
             decoder.skip_gap()
         self._seq, self._stamp_ns = packet.seq, packet.stamp_ns
         return True
@@ -83,8 +123,6 @@ class EventStream:
 
 def _late_offset_ns(packet: EventPacket, first_ns: int, last_ns: int) -> int:
     """Drivers stamp a packet some time after its first event, and it arrives some time after its last."""
-    if packet.stamp_ns in (first_ns, last_ns, packet.time_base_ns):
-        return 0  # a converted recording: its stamps were copied from the events, so there is only one clock
     if packet.arrival_ns is None:
         return packet.stamp_ns - first_ns
     return min(packet.stamp_ns - first_ns, packet.arrival_ns - last_ns)
@@ -99,8 +137,14 @@ def _wrapped(offset_ns: int) -> int:
 def _shift_in_order(t_ns: np.ndarray, offset_ns: int, newest_ns: int) -> int:
     """Add the offset in place. Times are held between the previous packet's last and this packet's."""
     if len(t_ns):
-        last_ns = t_ns[-1]
-        for i in range(len(t_ns)):
-            newest_ns = max(newest_ns, min(t_ns[i], last_ns) + offset_ns)
-            t_ns[i] = newest_ns
+        last_ns, falls = t_ns[-1], 0
+        for i in range(np.uint64(len(t_ns) - 1)):
+            falls += t_ns[i + np.uint64(1)] < t_ns[i]
+        if not falls:  # the usual case, which can be vectorized
+            for i in range(np.uint64(len(t_ns))):
+                t_ns[i] = max(newest_ns, t_ns[i] + offset_ns)
+            return t_ns[-1]
+        for n in range(len(t_ns)):
+            newest_ns = max(newest_ns, min(t_ns[n], last_ns) + offset_ns)
+            t_ns[n] = newest_ns
     return newest_ns

@@ -36,6 +36,7 @@ class EventView:
 class EventStep:
     t_ns: int  # where the newest slice begins, so midway between it and the one before
     views: tuple[EventView, ...]
+    is_extra: bool = False  # its slices are staggered against the usual ones, for a rate above theirs
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +78,9 @@ class Tick:
     steps: tuple[EventStep | FrameStep | DepthView, ...]
     viewpoints: tuple[Viewpoint | None, ...]  # per camera; None while it is silent or has no pose
     ahead: tuple[FrameView, ...] = ()  # frames that have arrived, but whose stamps put them in a later tick
+    effort: float = (
+        1.0  # the share of the usual work to spend on it; less only when live input is outrunning the tracker
+    )
 
 
 def pyramid_of(image: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -1,40 +1,49 @@
 """One camera's events, cut into slices on a grid that all cameras share."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
 
+from mer_tracker_ros.config import Config
 from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S, Events
-from mer_tracker_ros.rig import Camera
+from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.measurements import SLICES_PER_S, SUM_LAGS
 
 
-def slice_start_ns(index: int) -> int:
-    return -(-index * NS_PER_S // SLICES_PER_S)
+def phases_of(rig: Rig, config: Config) -> int:
+    """In how many staggered series slices are cut, so that each tick has a new one. The 2D mode takes only one."""
+    return math.ceil(config.rate / SLICES_PER_S) if rig.dimensions == 3 else 1
+
+
+def slice_start_ns(index: int, phases: int = 1) -> int:
+    return -(-index * NS_PER_S // (SLICES_PER_S * phases))
 
 
 class Slicer:
-    def __init__(self, camera: Camera) -> None:
+    def __init__(self, camera: Camera, phases: int = 1) -> None:
+        self._phases, self._lags = phases, [lag * phases for lag in SUM_LAGS]
         self._sum = np.zeros((camera.height, camera.width), np.uint8)
-        self._sums = deque([self._sum.copy()] * (SUM_LAGS[-1] + 1), maxlen=SUM_LAGS[-1] + 1)
-        self._open = -2 * SUM_LAGS[-1]
+        self._sums = deque([self._sum.copy()] * (self._lags[-1] + 1), maxlen=self._lags[-1] + 1)
+        self._open = -2 * self._lags[-1]  # the slice that has begun last
         self._first_intact = 0
 
     def push(self, events: Events, follows_loss: bool) -> Iterator[tuple[int, tuple[np.ndarray, ...], int]]:
         """For each slice that these events close: its index, the sums and the count of intact slices."""
-        done = 0
+        done, phases = 0, self._phases
         while done < len(events.t_ns):
-            index = int(events.t_ns[done]) * SLICES_PER_S // NS_PER_S
-            if follows_loss or index > self._open + SUM_LAGS[-1]:
+            index = events.t_ns.item(done) * SLICES_PER_S * phases // NS_PER_S
+            if follows_loss or index > self._open + self._lags[-1]:
                 self._open = max(self._open, index)
                 self._first_intact, follows_loss = self._open + 1, False
             while self._open < index:
-                self._sums.appendleft(self._sum.copy())
-                yield self._open, tuple(self._sums[lag] for lag in SUM_LAGS), self._open + 1 - self._first_intact
                 self._open += 1
-            end_ns = slice_start_ns(self._open + 1)
+                self._sums.appendleft(self._sum.copy())
+                sums = tuple([self._sums[lag] for lag in self._lags])
+                yield self._open - phases, sums, (self._open - self._first_intact) // phases
+            end_ns = slice_start_ns(self._open + 1, phases)
             done = _accumulate(self._sum, events.t_ns, events.x, events.y, events.polarity, done, end_ns)
 
 

@@ -16,6 +16,7 @@ from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.event_stream import EventStream
 from mer_tracker_ros.sync.exposures import Exposures
 from mer_tracker_ros.sync.measurements import (
+    SLICES_PER_S,
     TOGETHER_NS,
     DepthView,
     EventStep,
@@ -26,7 +27,7 @@ from mer_tracker_ros.sync.measurements import (
     Viewpoint,
     pyramid_of,
 )
-from mer_tracker_ros.sync.slicer import Slicer, slice_start_ns
+from mer_tracker_ros.sync.slicer import Slicer, phases_of, slice_start_ns
 from mer_tracker_ros.sync.viewpoints import Viewpoints
 from mer_tracker_ros.sync.vitals import Vitals
 
@@ -34,6 +35,7 @@ _SILENT_NS = NS_PER_S  # after this long without a message, a camera no longer s
 _MAX_COAST_NS = 10 * NS_PER_S  # a longer gap in the whole recording gets no ticks
 _FRAMES_WITHOUT_PULSE = 10
 _USUAL_FRAME_PERIOD_S = 1 / 30
+_SLICE_NS = NS_PER_S // SLICES_PER_S
 _JITTER_NS = 1_000_000  # a frame may be stamped this much sooner than its camera's period suggests
 _MAX_EXPECTED_PERIOD_NS = NS_PER_S // 10
 
@@ -45,7 +47,9 @@ class Synchronizer:
         self._latency_ns = round(config.latency_ms * 1e6)
         self._viewpoints = Viewpoints(rig)
         self._streams = {i: EventStream(camera) for i, camera in enumerate(rig.cameras) if camera.has_events}
-        self._slicers = {i: Slicer(rig.cameras[i]) for i in self._streams}
+        self._phases = phases_of(rig, config)
+        self._is_on_grid = SLICES_PER_S * self._phases % config.rate == 0
+        self._slicers = {i: Slicer(rig.cameras[i], self._phases) for i in self._streams}
         self.vitals = [Vitals(camera) for camera in rig.cameras]
         self.exposures = {i: Exposures() for i, camera in enumerate(rig.cameras) if camera.exposure_trigger}
         self._slices: dict[int, list[tuple[int, tuple[np.ndarray, ...], int]]] = defaultdict(list)
@@ -78,10 +82,11 @@ class Synchronizer:
             yield from self.finish()
             self._set_next_tick(math.ceil(arrival_ns / self._tick_period_ns))
             self._newest_ns = self._started_ns = arrival_ns
-        yield from self.advance(arrival_ns)
+        if self._next_tick_ns is None or arrival_ns - self._latency_ns > self._next_tick_ns:
+            yield from self.advance(arrival_ns)
         self._newest_ns = max(self._newest_ns, arrival_ns)
         self._heard_ns[camera] = arrival_ns
-        if isinstance(message, Frame | Depth):
+        if isinstance(message, (Frame, Depth)):
             self._push_image(camera, message, arrival_ns)
         else:
             self._push_events(camera, message, arrival_ns)
@@ -93,15 +98,25 @@ class Synchronizer:
 
     def ready(self) -> Iterator[Tick]:
         """The ticks that have nothing more to wait for, ahead of their deadline. For live use."""
+        # Most calls end here: a slice that begins at the tick cannot have closed yet.
+        closing_ns = (self._next_tick_ns or 0) + _SLICE_NS - _SLICE_NS // self._phases * (not self._is_on_grid)
         if not self._streams or any(
-            camera.has_frames and (i, Frame) not in self._image_times_ns for i, camera in enumerate(self._rig.cameras)
+            self._heard_ns.get(i, 0) - self._rig.cameras[i].late_ns < closing_ns for i in self._streams
         ):
             return
+        if any(one.has_frames and (i, Frame) not in self._image_times_ns for i, one in enumerate(self._rig.cameras)):
+            return
+        self.decode_held()
         awaited_ns = [self._sliced_until_ns.get(camera, 0) - 1 for camera in self._streams]
         awaited_ns += [next_ns - TOGETHER_NS - _JITTER_NS for _, next_ns in self._image_times_ns.values()]
         if self._rig.dimensions == 3 and any(camera.world_from_camera is None for camera in self._rig.cameras):
             awaited_ns.append(self._moving_tf_ns + 1)
         yield from self._ticks_before(min(awaited_ns))
+
+    def decode_held(self) -> None:
+        """Packets are otherwise decoded only when a tick or a frame needs them."""
+        for camera in self._streams:
+            self._decode_held(camera)
 
     def event_stream(self, camera: str) -> EventStream | None:
         """It knows the camera's clock and its lost packets."""
@@ -109,6 +124,7 @@ class Synchronizer:
 
     def finish(self) -> Iterator[Tick]:
         """The ticks up to the last message."""
+        self.decode_held()
         if self._newest_ns is not None:
             yield from self._ticks_before(self._newest_ns + 1)
 
@@ -117,6 +133,7 @@ class Synchronizer:
 
     def _ticks_before(self, end_ns: int) -> Iterator[Tick]:
         while (t_ns := self._next_tick_ns) is not None and t_ns < end_ns:
+            self.decode_held()
             self._set_next_tick(self._next_tick + 1)
             steps = sorted([*self._event_steps(t_ns), *self._image_steps(t_ns)], key=lambda step: step.t_ns)
             viewpoints = tuple(
@@ -136,22 +153,33 @@ class Synchronizer:
         if camera not in self._streams:
             raise InputError(f"camera {message.camera} sent events, but the rig gives it none")
         stream = self._streams[camera]
+        if isinstance(message, EventPacket) and stream.hold(message):
+            return
+        self._decode_held(camera)
         lost_before = stream.lost_packets
         events = stream.push(message) if isinstance(message, EventPacket) else _checked(message)
-        sensor = self._rig.cameras[camera]
+        self._slice(camera, events, arrival_ns, 1, stream.lost_packets > lost_before)
+
+    def _decode_held(self, camera: int) -> None:
+        if packets := self._streams[camera].held_packets:
+            events = self._streams[camera].release()
+            self._slice(camera, events, events.arrival_ns or self._heard_ns[camera], packets, follows_loss=False)
+
+    def _slice(self, camera: int, events: Events, arrival_ns: int, packets: int, follows_loss: bool) -> None:
+        stream, sensor = self._streams[camera], self._rig.cameras[camera]
         if sensor.late_ns:
             events = replace(events, t_ns=events.t_ns - sensor.late_ns)
         if len(events.t_ns) and events.t_ns.item(-1) > arrival_ns + _SILENT_NS:
             raise InputError(f"camera {sensor.name} times its events over a second after they arrive")
-        self.vitals[camera].note_events(events, arrival_ns, stream.lost_packets, stream.overtaken_packets)
+        self.vitals[camera].note_events(events, arrival_ns, stream, packets)
         if stream.clock.resets:
             self.vitals[camera].warn("reset", "has a clock that jumped; it was mapped to ROS time afresh")
         for wired, exposures in self.exposures.items():
             if self._rig.cameras[wired].exposure_trigger == sensor.name:
                 exposures.add(stream.triggers - [sensor.late_ns, 0, 0])
-        for index, sums, intact in self._slicers[camera].push(events, stream.lost_packets > lost_before):
+        for index, sums, intact in self._slicers[camera].push(events, follows_loss):
             self._slices[index].append((camera, sums, intact))
-            self._sliced_until_ns[camera] = slice_start_ns(index + 1)
+            self._sliced_until_ns[camera] = slice_start_ns(index + 1, self._phases)
 
     def _push_image(self, camera: int, message: Frame | Depth, arrival_ns: int) -> None:
         _check_image(self._rig.cameras[camera], message)
@@ -178,6 +206,7 @@ class Synchronizer:
         sensor = self._rig.cameras[camera]
         t_ns = (self._streams[camera].frame_time_ns(stamp_ns) if camera in self._streams else stamp_ns) - sensor.late_ns
         if exposures := self.exposures.get(camera):
+            self.decode_held()
             t_ns = exposures.frame_time_ns(t_ns)
             if exposures.late_ns is None and self.vitals[camera].frames.count >= _FRAMES_WITHOUT_PULSE:
                 self.vitals[camera].warn("trigger", f"keeps its stamps: {sensor.exposure_trigger} has no pulses for it")
@@ -186,7 +215,7 @@ class Synchronizer:
     def _event_steps(self, tick_ns: int) -> Iterator[EventStep]:
         """A slice that a slow camera closes later makes a step of its own, so nobody waits for it."""
         for index in sorted(self._slices):
-            t_ns = slice_start_ns(index)
+            t_ns = slice_start_ns(index, self._phases)
             if t_ns > tick_ns + 1:
                 break
             views = tuple(
@@ -195,7 +224,7 @@ class Synchronizer:
                 if intact >= 2 and (viewpoint := self._viewpoints.at(camera, t_ns))
             )
             if views:
-                yield EventStep(t_ns, views)
+                yield EventStep(t_ns, views, is_extra=index % self._phases != 0)
 
     def _image_steps(self, tick_ns: int) -> Iterator[FrameStep | DepthView]:
         # Frames wait for the events that lead up to them.
@@ -237,6 +266,8 @@ class Synchronizer:
 
 def _with_whole_times(message: Message) -> Message:
     """As Python's own integers, since NumPy's unsigned ones wrap when subtracted."""
+    if isinstance(message, EventPacket) and type(message.arrival_ns) is type(message.stamp_ns) is int:
+        return message
     changes: dict[str, Any] = {}
     for name in ("arrival_ns", "stamp_ns" if isinstance(message, EventPacket) else "t_ns"):
         if (value := getattr(message, name)) is not None and type(value) is not int:

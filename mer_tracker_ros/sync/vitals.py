@@ -10,6 +10,7 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S, Events
 from mer_tracker_ros.rig import Camera
+from mer_tracker_ros.sync.event_stream import EventStream
 
 _log = logging.getLogger(__name__)
 
@@ -77,14 +78,16 @@ class Vitals:
         if frames.out_of_order > _MANY + _MANY_DROPPED_SHARE * frames.count:
             self.warn("order", "repeats its stamps or goes back in time; such frames are not used")
 
-    def note_events(self, events: Events, arrival_ns: int, lost_packets: int, overtaken_packets: int) -> None:
-        packets = self.packets
-        packets.lost, packets.out_of_order = lost_packets, overtaken_packets
+    def note_events(self, events: Events, arrival_ns: int, stream: EventStream, joined: int) -> None:
+        """The events of `joined` packets."""
+        packets, lost_packets = self.packets, stream.lost_packets
+        packets.lost, packets.out_of_order = lost_packets, stream.overtaken_packets
         if lost_packets > _MANY + _MANY_LOST_SHARE * packets.count:
             self.warn("lost", f"loses event packets: {lost_packets} of the first {lost_packets + packets.count}")
         if not len(events.t_ns):
             return
         packets.note(t_ns := events.t_ns.item(-1), arrival_ns)
+        packets.count += joined - 1
         self._check_delay("events", packets)
         if t_ns - self._window_ns >= _RATE_WINDOW_NS:
             self._window_ns, self._events_before_window = t_ns, self.events + len(events.t_ns)

@@ -80,19 +80,18 @@ class EventPatchTracker:
         return samples
 
     def measure(self, step: EventStep, outlook: Outlook, with_velocities: bool = False) -> Evidence:
-        scene, prior, resting, rest_pose, first_part = outlook
-        parts = len(resting)
+        scene, prior, resting, rest_pose, wanted, effort = outlook
+        parts, samples = len(resting), round(_SAMPLES * effort)
         evidence = no_evidence(step.t_ns, True, parts, PART_DOF)
-        evidence.kind[resting], evidence.around[resting] = AT_REST, rest_pose[resting]
-        rows, inliers = np.empty((parts, _SAMPLES * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
-        unsettled, evidence.kind[:first_part] = np.arange(parts) >= first_part, NOTHING
+        evidence.kind[resting & wanted], evidence.around[:] = AT_REST, rest_pose
+        rows, inliers = np.empty((parts, samples * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
+        unsettled = wanted.copy()
         for settings in (_NEAR, _WIDE):
             tally = _Tally(unsettled, inliers, *np.zeros((5, parts), np.int64))
             for view in step.views:
                 first = tally.matched.copy()
-                _match_view(
-                    scene, prior.mean, resting, view.viewpoint, view.sums, view.intact_slices, settings, rows, tally
-                )
+                slices = view.viewpoint, view.sums, view.intact_slices
+                _match_view(scene, prior.mean, resting, *slices, settings, samples, rows, tally)
                 if with_velocities:
                     seen_from = view.viewpoint.camera_from_world, view.viewpoint.lens[0]
                     matches = scene.part_ids, prior.mean, rows, first, tally.matched, tally.widest
@@ -113,6 +112,7 @@ def _match_view(
     sums: tuple[np.ndarray, ...],
     intact_slices: int,
     settings: EventSettings,
+    samples: int,
     rows: np.ndarray,
     tally: _Tally,
 ) -> None:
@@ -122,7 +122,7 @@ def _match_view(
             continue
         mean = means[part]
         margin = _RESTING_MARGIN if resting[part] else _OCCLUDER_MARGIN
-        surfels = visible_surfels(scene, placement, part, viewpoint, margin, _MIN_TRUST, _SAMPLES)
+        surfels = visible_surfels(scene, placement, part, viewpoint, margin, _MIN_TRUST, samples)
         if len(surfels) < 3:
             continue
         now, later = camera_from_part(viewpoint, mean, 0.0), camera_from_part(viewpoint, mean, _SLICE_S)

@@ -37,6 +37,7 @@ class Follower:
         self._events, self._relocalizer, self.kalman = stages.events, stages.relocalizer, stages.kalman
         self.fusion, self._stopwatch = Fusion3D(cameras), stopwatch
         self.table, self._calibration = self.fusion.table, calibration
+        self.effort = 1.0  # that of the tick in hand
 
     def calibrated(self, tick: Tick) -> Tick:
         for camera, error in self._calibration.adopt_changes().items():
@@ -46,10 +47,20 @@ class Follower:
         self._stopwatch.lap("self-calibration")
         return tick
 
-    def on_events(self, step: EventStep, first_part: int = 0) -> None:
-        outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part)
+    def on_events(self, step: EventStep, first_part: int = 0, phases: int = 1) -> None:
+        """Moving parts that carry tracks take the steps of all `phases`, which then share their events."""
+        outlook, is_followed = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part, self.effort), None
+        if phases > 1:
+            is_followed = ~outlook.resting & (self.table.count_by_part(self.table.points.is_track) > 0)
+            if step.is_extra:
+                outlook = outlook._replace(wanted=is_followed)
         self._stopwatch.lap("Kalman fusion")
-        evidence = self._events.measure(step, outlook, self._calibration.wants_velocities)
+        evidence = self._events.measure(step, outlook, self._calibration.wants_velocities and not step.is_extra)
+        if is_followed is not None:
+            shares = np.where(is_followed, 1 / phases, 1)[:, None]
+            evidence = evidence._replace(
+                information=evidence.information * shares[..., None], pull=evidence.pull * shares
+            )
         self._stopwatch.lap("event patch tracker")
         self.kalman.update(evidence)
         self._stopwatch.lap("Kalman fusion")
@@ -59,7 +70,7 @@ class Follower:
     def on_frames(self, step: FrameStep, still: np.ndarray, first_part: int = 0) -> tuple[Motion, Findings]:
         """`still` are the parts that these frames show at rest."""
         self._stopwatch.lap("3D fusion")
-        outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part)._replace(resting=still)
+        outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part, self.effort)._replace(resting=still)
         findings = self._relocalizer.measure(step, outlook, self._calibration.wants_residuals(), self._weights)
         self._stopwatch.lap("image relocalizer")
         self.kalman.update(findings.evidence)

@@ -61,8 +61,10 @@ class Fusion3D:
         self.lifetime = Lifetime()
         self._shapes: dict[int, _Shape] = {}  # by part id
 
-    def outlook(self, motion: Motion, first_part: int = 0) -> Outlook:
-        return Outlook(self.table.scene, motion, self.table.parts.resting, self.table.parts.rest_pose, first_part)
+    def outlook(self, motion: Motion, first_part: int = 0, effort: float = 1.0) -> Outlook:
+        parts = self.table.parts
+        wanted = np.arange(len(parts.resting)) >= first_part
+        return Outlook(self.table.scene, motion, parts.resting, parts.rest_pose, wanted, effort)
 
     def add_points(
         self, points: Points, motion: Motion, viewpoints: Sequence[Viewpoint]

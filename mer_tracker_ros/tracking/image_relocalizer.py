@@ -60,20 +60,18 @@ class ImageRelocalizer:
         self, step: FrameStep, outlook: Outlook, with_residuals: bool = False, weights: str | None = None
     ) -> Findings:
         """With `weights`, even empty for the shipped ones, the learned matcher makes the final matches."""
-        scene, prior, resting, rest_pose, first_part = outlook
+        scene, prior, resting, rest_pose, wanted, effort = outlook
         findings = _no_findings(step.t_ns, len(resting))
-        findings.evidence.kind[resting], findings.evidence.around[resting] = AT_REST, rest_pose[resting]
-        findings.evidence.kind[:first_part] = NOTHING
-        wanted = _moving(outlook)
+        findings.evidence.kind[resting & wanted], findings.evidence.around[:] = AT_REST, rest_pose
+        wanted = wanted & ~resting
         sights = [sights_of(scene, view.viewpoint, prior.mean, wanted, MIN_TRUST) for view in step.views]
         for part in np.flatnonzero(wanted).tolist():
             mean = prior.mean[part]
             if not (pairings := self._pair(step, sights, part, scene.part_ids.item(part))):
                 continue
             pixel_m = sights[0].centre.item(part, 2) / step.views[0].viewpoint.lens[0]
-            search = PoseSearch(
-                scene, part, pairings, mean, self._scratch, None if weights is None else surfel_matcher(weights)
-            )
+            learned = None if weights is None else surfel_matcher(weights)
+            search = PoseSearch(scene, part, pairings, mean, self._scratch, learned, effort)
             found = search.find(prior.cov[part, :PART_DOF, :PART_DOF], pixel_m * 2 ** pairings[0].level)
             findings.agreement[part] = found.share if found else 0
             if found is None or found.share < _MIN_SHARE:
@@ -97,7 +95,7 @@ class ImageRelocalizer:
         return findings
 
     def measure_depth(self, view: DepthView, outlook: Outlook) -> Findings:
-        scene, prior, wanted = outlook.scene, outlook.motion, _moving(outlook)
+        scene, prior, wanted = outlook.scene, outlook.motion, outlook.wanted & ~outlook.resting
         findings, sights = (
             _no_findings(view.t_ns, len(wanted)),
             sights_of(scene, view.viewpoint, prior.mean, wanted, 0.0),
@@ -189,13 +187,6 @@ class ImageRelocalizer:
                 if keyframe and len(shared := (seen[part] & keyframe.seen).nonzero()[0]):
                     pairings.append(Pairing(view, level, keyframe, shared, keyframe is anchor))
         return pairings
-
-
-def _moving(outlook: Outlook) -> np.ndarray:
-    """The parts that need to be found."""
-    wanted = ~outlook.resting
-    wanted[: outlook.first_part] = False
-    return wanted
 
 
 def _no_findings(t_ns: int, parts: int) -> Findings:

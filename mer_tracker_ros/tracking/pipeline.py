@@ -7,6 +7,7 @@ from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import EventStep, FrameStep, Tick, Viewpoint
+from mer_tracker_ros.sync.slicer import phases_of
 from mer_tracker_ros.tracking.adoption import adopt
 from mer_tracker_ros.tracking.following import Follower, Stages
 from mer_tracker_ros.tracking.lifting import SAME_MOMENT_NS, Snapshot
@@ -32,6 +33,7 @@ class Pipeline3D:
     ) -> None:
         """With `free_ids` it chooses points itself."""
         self._stopwatch, self._latency_ns = stopwatch, round(config.latency_ms * 1e6)
+        self._phases = phases_of(rig, config)
         self._has_events = any(camera.has_events for camera in rig.cameras)
         self.calibration = SelfCalibration(rig, config.self_calibration)
         self._follower = Follower(stages, len(rig.cameras), stopwatch, self.calibration, config.learned_weights)
@@ -44,7 +46,7 @@ class Pipeline3D:
 
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
-        tick = self._follower.calibrated(tick)
+        self._follower.effort, tick = tick.effort, self._follower.calibrated(tick)
         self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
         self._images.add(tick.steps)
         for step in tick.steps:
@@ -57,7 +59,7 @@ class Pipeline3D:
                     self._explore(*pair)
             if len(self._table.points.id) and self._kalman.remembers(step.t_ns):
                 if isinstance(step, EventStep):
-                    self._follower.on_events(step)
+                    self._follower.on_events(step, phases=self._phases)
                 elif isinstance(step, FrameStep):
                     self._on_frames(step, pair and pair[0])
                 else:

@@ -71,6 +71,7 @@ class PoseSearch:
     prior_mean: np.ndarray
     scratch: Scratch
     learned: SurfelMatcher | None = None
+    share_of_samples: float = 1.0
     is_sure: bool = True  # of the prediction
 
     def find(self, prior_cov: np.ndarray, pixel_m: float) -> Sighting | None:
@@ -111,7 +112,8 @@ class PoseSearch:
         for pairing in self.pairings:
             is_backup = self.is_sure and not pairing.is_anchor
             view, level = pairing.view, pairing.level + coarser
-            surfels = pairing.surfels[: min(effort.samples, _LATEST_SAMPLES) if is_backup else effort.samples]
+            samples = min(effort.samples, _LATEST_SAMPLES) if is_backup else effort.samples
+            surfels = pairing.surfels[: round(samples * self.share_of_samples)]
             floor_px = _ANCHOR_FLOOR_PX if pairing.is_anchor else _LATEST_FLOOR_PX
             settings = MatchSettings(
                 effort.search_px, _MIN_SCORE, _MIN_CONTRAST, floor_px, effort.measures_tilt, self.is_sure

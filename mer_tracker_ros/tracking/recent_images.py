@@ -32,6 +32,8 @@ class RecentImages:
                     self._frames[view.camera].append(view)
 
     def note_tracked(self, step: EventStep | FrameStep | DepthView) -> None:
+        if isinstance(step, EventStep) and step.is_extra:
+            return
         self._tracked.append(step)
         while self._tracked[0].t_ns < step.t_ns - _STEPS_NS:
             self._tracked.popleft()

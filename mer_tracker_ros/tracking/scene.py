@@ -54,7 +54,8 @@ class Outlook(NamedTuple):
     motion: Motion
     resting: np.ndarray  # [P]
     rest_pose: np.ndarray  # [P, 12]
-    first_part: int = 0  # the parts before it need no evidence
+    wanted: np.ndarray  # [P], the others need no evidence
+    effort: float = 1.0  # the share of the usual patches to match
 
 
 class Cameras(NamedTuple):
