@@ -158,6 +158,12 @@ class Tracker:
         self._live_points = len(tracks.ids)
         return tracks
 
+    def do_chores(self) -> None:
+        """Call this once a tick's tracks have been sent on, and the next come sooner. The tracks are the same."""
+        if isinstance(self._pipeline, Pipeline3D):
+            self._stage_watch.start()
+            self._pipeline.do_chores()
+
     def _free_ids(self) -> Iterator[int]:
         while True:
             self._next_id += 1

@@ -9,6 +9,8 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick
 
 MAX_WAITING_TICKS = 300
+_UNHURRIED_WAIT, _THINNED_WAIT = 0.15, 0.4  # of the longest wait
+_MIN_EFFORT, _EFFORT_RETURN = 0.5, 0.03
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Backlog:
 
     def __init__(self, max_wait_s: float) -> None:
         self.shed_ticks = self.thinned_ticks = 0
+        self.effort = 1.0
         self._max_wait_s = max_wait_s
         self._waiting: deque[tuple[float, Handover]] = deque()
         self._changed = threading.Condition()
@@ -60,7 +63,13 @@ class Backlog:
             put_s, handover = self._waiting.popleft()
         tick, run = handover.tick, handover.run
         events = [step for step in tick.steps if isinstance(step, EventStep)]
-        if time.monotonic() - put_s > self._max_wait_s / 2 and len(events) > 1:
+        waited = (time.monotonic() - put_s) / self._max_wait_s
+        # It falls at once, and returns over some ticks, so that a machine that is always too slow finds a level.
+        affordable = 1 - (waited - _UNHURRIED_WAIT) / (_THINNED_WAIT - _UNHURRIED_WAIT) * (1 - _MIN_EFFORT)
+        self.effort = max(min(affordable, self.effort + _EFFORT_RETURN, 1.0), _MIN_EFFORT)
+        if self.effort < 1:
+            tick = replace(tick, effort=self.effort)
+        if waited > _THINNED_WAIT and len(events) > 1:
             # Event steps measure rates, so fewer of them cost accuracy but not the track.
             self.thinned_ticks += 1
             kept = max(reversed(events), key=lambda step: len(step.views))

@@ -163,7 +163,7 @@ class Feed:
         self._shed_reported = totals
         trouble = "overloaded: shedding work; lower max_points or rate, or use fewer cameras" if is_overloaded else ""
         load = {"waiting ticks": len(self._backlog), "shed ticks": totals[0], "thinned ticks": totals[1]}
-        return [*statuses, Status("load", trouble, {**load})]
+        return [*statuses, Status("load", trouble, {**load, "effort": self._backlog.effort})]
 
     def _topic_status(self, topic: str, tally: _Tally, elapsed_s: float, now_ns: int) -> Status:
         camera, kind = self.finding.routes[topic]

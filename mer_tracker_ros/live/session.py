@@ -53,6 +53,10 @@ class Session:
         self.latest = self._tracker.process(handover.tick)
         return self.latest
 
+    def do_chores(self) -> None:
+        if self._tracker:
+            self._tracker.do_chores()
+
     def add(self, positions: Sequence[tuple[float, ...]], camera: str | None, t_ns: int | None) -> list[int]:
         """Points in the tracks' frame, or pixels of `camera`; returns their ids. Without a time they are as of now."""
         t_ns = self.query_time_ns(t_ns)

@@ -89,6 +89,7 @@ class FusionNode:
         now_ns = time.time_ns()
         self._latencies_ns.append((now_ns - handover.last_input_ns, now_ns - tracks.t_ns))
         self._consumers.publish(handover.tick, tracks)
+        self._session.do_chores()
 
     def _serve(self, service_type: Any, name: str, act: Callable[[Any, Any], None]) -> None:
         def answer(request: Any, response: Any) -> Any:

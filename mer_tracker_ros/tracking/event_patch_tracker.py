@@ -16,7 +16,6 @@ from mer_tracker_ros.tracking.matcher import MAX_SEARCH_PX, PATCH_RADIUS, new_sc
 from mer_tracker_ros.tracking.motion import (
     AT_REST,
     MEASURED,
-    NOTHING,
     PART_DOF,
     RIGID_DOF,
     Evidence,

@@ -34,14 +34,14 @@ class Follower:
         self, stages: Stages, cameras: int, stopwatch: Stopwatch, calibration: SelfCalibration, weights: str | None
     ) -> None:
         self._weights = weights  # of the learned matcher, if that is chosen
-        self._events, self._relocalizer, self.kalman = stages.events, stages.relocalizer, stages.kalman
+        self._events, self.relocalizer, self.kalman = stages.events, stages.relocalizer, stages.kalman
         self.fusion, self._stopwatch = Fusion3D(cameras), stopwatch
         self.table, self._calibration = self.fusion.table, calibration
         self.effort = 1.0  # that of the tick in hand
 
     def calibrated(self, tick: Tick) -> Tick:
         for camera, error in self._calibration.adopt_changes().items():
-            self._relocalizer.recalibrate(camera, error)
+            self.relocalizer.recalibrate(camera, error)
             self.table.looks[camera] = new_looks(len(self.table.points.id))
         tick = self._calibration.corrected(tick)
         self._stopwatch.lap("self-calibration")
@@ -67,13 +67,21 @@ class Follower:
         self.fusion.note(evidence)
         self._stopwatch.lap("3D fusion")
 
-    def on_frames(self, step: FrameStep, still: np.ndarray, first_part: int = 0) -> tuple[Motion, Findings]:
-        """`still` are the parts that these frames show at rest."""
+    def on_frames(self, step: FrameStep, still: np.ndarray, first_part: int = 0) -> Findings:
+        """`still` are the parts that these frames show at rest. Call `learn` before the next frames."""
         self._stopwatch.lap("3D fusion")
         outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part, self.effort)._replace(resting=still)
-        findings = self._relocalizer.measure(step, outlook, self._calibration.wants_residuals(), self._weights)
+        with_residuals = self._calibration.wants_residuals() and self.effort == 1
+        findings = self.relocalizer.measure(step, outlook, with_residuals, self._weights)
         self._stopwatch.lap("image relocalizer")
         self.kalman.update(findings.evidence)
+        self._stopwatch.lap("Kalman fusion")
+        self.fusion.note_findings(findings)
+        self._stopwatch.lap("3D fusion")
+        return findings
+
+    def learn(self, step: FrameStep, findings: Findings, first_part: int = 0) -> Motion:
+        """What frames say of the cameras, and of the parts' looks and shapes. Returns the motion at their time."""
         motion = self.kalman.estimate(step.t_ns)
         self._stopwatch.lap("Kalman fusion")
         self._calibration.learn_from_frames(findings.residuals)
@@ -82,22 +90,20 @@ class Follower:
             self._calibration.learn_from_events(velocities, step.t_ns, part_ids, motion.mean, findings.agreement)
         self._stopwatch.lap("self-calibration")
         adrift = self.table.adrift_parts()
-        self._relocalizer.remember(step, self.table.scene, motion, findings.evidence.kind, adrift, first_part)
+        self.relocalizer.remember(step, self.table.scene, motion, findings.evidence.kind, adrift, first_part)
         self._stopwatch.lap("image relocalizer")
-        self.fusion.note_findings(findings)
-        return motion, findings
+        self.fusion.refine_shapes(findings)
+        return motion
 
     def on_depth(self, view: DepthView, first_part: int = 0) -> None:
         outlook = self.fusion.outlook(self.kalman.estimate(view.t_ns), first_part)
-        findings = self._relocalizer.measure_depth(view, outlook)
+        findings = self.relocalizer.measure_depth(view, outlook)
         self._stopwatch.lap("image relocalizer")
         self.kalman.update(findings.evidence)
         self._stopwatch.lap("Kalman fusion")
         self.fusion.note_findings(findings)
+        self.fusion.refine_shapes(findings)
         self._stopwatch.lap("3D fusion")
-
-    def find_again(self, part: int, views: Sequence[FrameView], guess: np.ndarray) -> np.ndarray | None:
-        return self._relocalizer.find_again(views, self.table.scene, part, guess, float(self.table.parts.pixel_m[part]))
 
     def take_first_pictures(self, views: Iterable[FrameView], first_part: int) -> None:
         table, count = self.table, len(self.table.parts.resting)
@@ -105,7 +111,7 @@ class Follower:
             then = self.kalman.estimate(view.t_ns)
             take_rest_looks(table, [view], then, table.points.part >= first_part)
             step, kind = FrameStep(view.t_ns, (view,)), np.full(count, NOTHING)
-            self._relocalizer.remember(step, table.scene, then, kind, np.zeros(count, np.bool_), first_part)
+            self.relocalizer.remember(step, table.scene, then, kind, np.zeros(count, np.bool_), first_part)
 
     def catch_up(self, steps: Iterable[EventStep | FrameStep | DepthView], first_part: int) -> None:
         """For parts that were born before steps which the others have had."""
@@ -114,7 +120,7 @@ class Follower:
             if isinstance(step, EventStep):
                 self.on_events(step, first_part)
             elif isinstance(step, FrameStep):
-                self.on_frames(step, self.table.parts.resting, first_part)
+                self.learn(step, self.on_frames(step, self.table.parts.resting, first_part), first_part)
             else:
                 self.on_depth(step, first_part)
 
@@ -123,7 +129,7 @@ class Follower:
         if groups:
             parents, centres = regroup(self.table, groups)
             self.kalman.hand_down(parents, centres)
-            self._relocalizer.hand_down(self.table.scene, parents, centres)
+            self.relocalizer.hand_down(self.table.scene, parents, centres)
             self.end_parts(t_ns)
 
     def end_parts(self, t_ns: int) -> None:

@@ -120,7 +120,10 @@ class Fusion3D:
         # A part that has slipped soon agrees with its latest pictures again, of whatever it slipped onto.
         doubt = np.where(self.table.adrift_parts() & ~findings.anchored, 1, 1 - findings.agreement)
         parts.doubt[tried] += _DOUBT_GAIN * (doubt - parts.doubt)[tried]
-        relaxed = np.zeros(len(tried), np.bool_)
+
+    def refine_shapes(self, findings: Findings) -> None:
+        scene, evidence = self.table.scene, findings.evidence
+        relaxed = np.zeros(len(evidence.kind), np.bool_)
         for part in np.flatnonzero((evidence.kind == MEASURED) & scene.has_shape).tolist():
             surface, part_id = surface_of(scene, part), int(scene.part_ids[part])
             shape = self._shapes.get(part_id) or self._shapes.setdefault(part_id, _Shape(new_belief(surface)))

@@ -1,6 +1,5 @@
 """The image relocalizer: each part's pose, from frames against its stored pictures and from depth."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -67,7 +66,7 @@ class ImageRelocalizer:
         sights = [sights_of(scene, view.viewpoint, prior.mean, wanted, MIN_TRUST) for view in step.views]
         for part in np.flatnonzero(wanted).tolist():
             mean = prior.mean[part]
-            if not (pairings := self._pair(step, sights, part, scene.part_ids.item(part))):
+            if not (pairings := self._pair(step.views, sights, part, scene.part_ids.item(part))):
                 continue
             pixel_m = sights[0].centre.item(part, 2) / step.views[0].viewpoint.lens[0]
             learned = None if weights is None else surfel_matcher(weights)
@@ -117,21 +116,21 @@ class ImageRelocalizer:
             findings.corrections[part] = SurfaceCorrection(used[good], depth, np.zeros((len(depth), 4, 3)), used[good])
         return findings
 
-    def find_again(
-        self, views: Sequence[FrameView], scene: Scene, part: int, guess: np.ndarray, pixel_m: float
-    ) -> np.ndarray | None:
-        """The state of a lost part near a guess, however it has turned, if its old pictures confirm one."""
-        part_id, surface = int(scene.part_ids[part]), surface_of(scene, part)
-        alone, step = build_scene([part_id], [surface]), FrameStep(views[0].t_ns, tuple(views))
-        cov = np.diag(np.repeat([_RECOVERY_SPREAD * surface.radius_m, _RECOVERY_SPREAD, 0.03], [3, 3, 6]) ** 2)
-        keyframes = self._albums[part_id].keyframes if part_id in self._albums else []
-        for mean in itertools.chain([guess], likely_poses(surface, keyframes, views, guess[:3], pixel_m)):
-            sights = [sights_of(alone, view.viewpoint, mean[None], np.ones(1, np.bool_), MIN_TRUST) for view in views]
-            pairings = [pairing for pairing in self._pair(step, sights, 0, part_id) if pairing.is_anchor]
-            found = PoseSearch(alone, 0, pairings, mean, self._scratch).find(cov, pixel_m) if pairings else None
-            if found and found.share > _RECOVERY_SHARE and found.fit.inliers >= _RECOVERY_INLIERS:
-                return found.mean
-        return None
+    def guess_turns(
+        self, views: Sequence[FrameView], alone: Scene, centre: np.ndarray, pixel_m: float
+    ) -> list[np.ndarray]:
+        """The states in which a lost part, `alone` in its scene, would look as these frames do there."""
+        album = self._albums.get(alone.part_ids.item(0))
+        return list(likely_poses(surface_of(alone, 0), album.keyframes if album else [], views, centre, pixel_m))
+
+    def confirm(self, views: Sequence[FrameView], alone: Scene, guess: np.ndarray, pixel_m: float) -> np.ndarray | None:
+        """The state near a guess in which such a part's old pictures match, if there is one."""
+        cov = np.diag(np.repeat([_RECOVERY_SPREAD * alone.radius_m[0], _RECOVERY_SPREAD, 0.03], [3, 3, 6]) ** 2)
+        sights = [sights_of(alone, view.viewpoint, guess[None], np.ones(1, np.bool_), MIN_TRUST) for view in views]
+        pairings = [pairing for pairing in self._pair(views, sights, 0, alone.part_ids.item(0)) if pairing.is_anchor]
+        found = PoseSearch(alone, 0, pairings, guess, self._scratch).find(cov, pixel_m) if pairings else None
+        is_confirmed = found and found.share > _RECOVERY_SHARE and found.fit.inliers >= _RECOVERY_INLIERS
+        return found.mean if found and is_confirmed else None
 
     def remember(
         self, step: FrameStep, scene: Scene, motion: Motion, kind: np.ndarray, adrift: np.ndarray, first_part: int = 0
@@ -176,11 +175,11 @@ class ImageRelocalizer:
                 alone = build_scene([0], [surface_of(scene, child)])
                 self._albums[int(scene.part_ids[child])] = album.handed_down(alone, centre)
 
-    def _pair(self, step: FrameStep, sights: list[Sights], part: int, part_id: int) -> list[Pairing]:
+    def _pair(self, views: Sequence[FrameView], sights: list[Sights], part: int, part_id: int) -> list[Pairing]:
         album, pairings = self._albums.get(part_id), []
         if album is None:
             return []
-        for view, (seen, direction, centre) in zip(step.views, sights, strict=True):
+        for view, (seen, direction, centre) in zip(views, sights, strict=True):
             level = min(math.ceil(math.log2(max(1, centre.item(part, 3) / _MAX_RADIUS_PX))), PYRAMID_LEVELS - 3)
             latest, anchor = album.latest.get(view.camera), album.anchor(direction[part])
             for keyframe in (anchor, None if latest is anchor else latest):

@@ -1,6 +1,7 @@
 """The order of work in 3D tracking: what happens at each tick, frame and query."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from mer_tracker_ros.calibration.self_calibration import SelfCalibration
 from mer_tracker_ros.config import Config
@@ -9,7 +10,9 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import EventStep, FrameStep, Tick, Viewpoint
 from mer_tracker_ros.sync.slicer import phases_of
 from mer_tracker_ros.tracking.adoption import adopt
+from mer_tracker_ros.tracking.chores import Chores
 from mer_tracker_ros.tracking.following import Follower, Stages
+from mer_tracker_ros.tracking.image_relocalizer import Findings
 from mer_tracker_ros.tracking.lifting import SAME_MOMENT_NS, Snapshot
 from mer_tracker_ros.tracking.parts import Points
 from mer_tracker_ros.tracking.query_queue import QueryQueue
@@ -17,7 +20,7 @@ from mer_tracker_ros.tracking.recent_images import RecentImages
 from mer_tracker_ros.tracking.recovery import Recovery
 from mer_tracker_ros.tracking.regrouping import parting_groups
 from mer_tracker_ros.tracking.rest import settle, still_parts
-from mer_tracker_ros.tracking.scouting import Scout
+from mer_tracker_ros.tracking.scouting import Lead, Scout
 from mer_tracker_ros.tracking.seeding import Seeder
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 from mer_tracker_ros.tracking.support import give_support, rested_at, wanting_support
@@ -43,20 +46,26 @@ class Pipeline3D:
         self._seeder = Seeder(config.max_points, free_ids) if free_ids else None
         self._viewpoints: list[Viewpoint] = []
         self._recovery, self._regrouped_ns = Recovery(), 0
+        self._chores = Chores()
+        self._untidy: Tick | None = None
 
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
+        self.do_chores()
         self._follower.effort, tick = tick.effort, self._follower.calibrated(tick)
         self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
         self._images.add(tick.steps)
         for step in tick.steps:
-            pair = None
+            pair = unhurried = None
             if isinstance(step, FrameStep):
+                self._chores.finish_quick()
                 self._fusion.lifetime.note_frame_period(self._images.period_s)
                 if not self._has_events:
                     self._kalman.expect_period(self._images.period_s, _MISALIGNMENT_S3)
-                if pair := self._images.last_change(step.t_ns):
-                    self._explore(*pair)
+                if (pair := self._images.last_change(step.t_ns)) and self._is_waiting_for_bodies():
+                    self._glance(*pair, is_urgent=True)
+                elif pair:
+                    unhurried = pair
             if len(self._table.points.id) and self._kalman.remembers(step.t_ns):
                 if isinstance(step, EventStep):
                     self._follower.on_events(step, phases=self._phases)
@@ -64,18 +73,31 @@ class Pipeline3D:
                     self._on_frames(step, pair and pair[0])
                 else:
                     self._follower.on_depth(step)
+            if unhurried and self._follower.effort == 1 and not self._chores.is_busy("survey"):
+                self._chores.add(partial(self._glance, *unhurried, is_urgent=False))
             self._images.note_tracked(step)
         self._queries.add(queries)
         for group in self._queries.due(tick, self._images.can_lift):
+            self._chores.finish_quick()
             t_ns = group[0].t_ns
             outlook = self._fusion.outlook(self._kalman.estimate(t_ns, self._latency_ns))
             self._add_points(self._queries.place(group, tick, self._images.nearest(t_ns), outlook))
-        self._follower.end_parts(tick.t_ns)
+        self._untidy = tick
         tracks = self._fusion.tracks(tick, self._kalman.estimate(tick.t_ns, self._latency_ns))
         self._stopwatch.lap("3D fusion")
         return tracks
 
+    def do_chores(self) -> None:
+        """What the latest tick left for later."""
+        if tick := self._untidy:
+            self._untidy = None
+            self._chores.finish_quick()
+            self._chores.work_until(tick.t_ns, any(isinstance(step, FrameStep) for step in tick.steps))
+            self._follower.end_parts(tick.t_ns)
+            self._stopwatch.lap("3D fusion")
+
     def remove(self, ids: Sequence[int]) -> None:
+        self.do_chores()
         self._queries.remove(ids)
         self._fusion.remove_points(ids)
 
@@ -89,13 +111,16 @@ class Pipeline3D:
         if before and (wanted := wanting_support(table) & rested_at(table, before.t_ns) & ~still).any():
             give_support(self._follower, wanted, before, t_ns, at_rest=True)
             still = still_parts(table, step.views, t_ns, self._kalman.estimate(t_ns))
-        motion, findings = self._follower.on_frames(step, still)
+        self._chores.add(partial(self._digest, step, self._follower.on_frames(step, still), before is not None))
+
+    def _digest(self, step: FrameStep, findings: Findings, ends_period: bool) -> None:
+        table, t_ns, motion = self._table, step.t_ns, self._follower.learn(step, findings)
         settle(table, t_ns, motion, findings.agreement > _SETTLED_SHARE)
-        if before or t_ns - self._regrouped_ns > 2 * self._images.period_s * NS_PER_S:
-            self._regrouped_ns = t_ns
-            if (frames := self._images.at(t_ns)).frames:
-                self._recovery.try_one(self._follower, frames)
-                motion = self._kalman.estimate(t_ns)
+        if ends_period or t_ns - self._regrouped_ns > 2 * self._images.period_s * NS_PER_S:
+            self._regrouped_ns, frames = t_ns, self._images.at(t_ns)
+            may_recover = frames.frames and self._follower.effort == 1 and not self._chores.is_busy("recovery")
+            if may_recover and (attempt := self._recovery.next_try(self._follower, frames)):
+                self._chores.begin("recovery", attempt, t_ns)
             if self._seeder:
                 self._seeder.top_up(table, t_ns, motion)
             self._follower.regroup(parting_groups(table, motion, self._fusion.cut_gains()), t_ns)
@@ -103,23 +128,42 @@ class Pipeline3D:
                 give_support(self._follower, wanted, frames, t_ns, at_rest=False)
         self._stopwatch.lap("3D fusion")
 
-    def _explore(self, before: Snapshot, after: Snapshot) -> None:
+    def _is_waiting_for_bodies(self) -> bool:
+        """True unless something is being followed, and each moving track's body is known."""
+        table = self._table
+        is_moving, is_whole = ~table.parts.resting & ~table.adrift_parts(), table.whole_parts()
+        is_unknown = is_moving & ~is_whole & (table.count_by_part(table.points.is_track) > 0)
+        return not (is_moving & is_whole).any() or is_unknown.any() or self._queries.has_unplaced
+
+    def _glance(self, before: Snapshot, after: Snapshot, is_urgent: bool) -> None:
         """Look for new bodies in the earlier frames, which are sharp at the start of a motion."""
-        table, t_ns, now_ns = self._table, before.t_ns, after.t_ns
+        table, t_ns = self._table, before.t_ns
         if not self._kalman.remembers(t_ns):
             return
         motion = self._kalman.estimate(t_ns)
-        survey = self._scout.survey(self._images, before, after, table, motion, self._kalman.estimate(now_ns))
-        if survey and survey.bodies:
-            first_part, groups = len(motion.mean), adopt(table, survey, motion, self._queries.place_on(survey))
-            self._kalman.add(t_ns, *self._fusion.add_parts(t_ns, groups, self._viewpoints, is_scouted=True))
-            self._fusion.check_sides(table.points.part >= first_part, self._kalman.estimate(t_ns), self._viewpoints)
-            self._follower.take_first_pictures(before.frames.values(), first_part)
-            self._follower.catch_up(self._images.tracked_after(t_ns), first_part)
-            self._follower.end_parts(now_ns)
+        if lead := self._scout.glance(before, after, table, motion, self._kalman.estimate(after.t_ns)):
+            self._chores.drop("survey")
+            if is_urgent:
+                list(self._survey(lead))
+            else:
+                self._chores.begin("survey", self._survey(lead), after.t_ns)
         elif self._seeder and self._seeder.wants_still_points(table, t_ns):
             self._add_points(self._seeder.still_points(table, before, motion), before)
         self._stopwatch.lap("3D fusion")
+
+    def _survey(self, lead: Lead) -> Iterator[None]:
+        table, t_ns = self._table, lead.before.t_ns
+        survey = yield from self._scout.survey(lead, self._images, table, partial(self._kalman.estimate, t_ns))
+        if survey.bodies:
+            yield
+        if survey.bodies and self._kalman.remembers(t_ns):
+            motion = self._kalman.estimate(t_ns)
+            first_part, groups = len(motion.mean), adopt(table, survey, motion, self._queries.place_on(survey))
+            self._kalman.add(t_ns, *self._fusion.add_parts(t_ns, groups, self._viewpoints, is_scouted=True))
+            self._fusion.check_sides(table.points.part >= first_part, self._kalman.estimate(t_ns), self._viewpoints)
+            self._follower.take_first_pictures(lead.before.frames.values(), first_part)
+            self._follower.catch_up(self._images.tracked_after(t_ns), first_part)
+            self._follower.end_parts(lead.after.t_ns)
 
     def _add_points(self, points: Points, seen_in: Snapshot | None = None) -> None:
         if not len(points.id):

@@ -31,6 +31,10 @@ class QueryQueue:
         self._waiting: list[Query] = []
         self._unplaced: dict[int, tuple[int, Rays]] = {}  # by id: pixels whose thing may show its shape when it moves
 
+    @property
+    def has_unplaced(self) -> bool:
+        return bool(self._unplaced)
+
     def add(self, queries: Sequence[Query]) -> None:
         self._waiting += queries
 

@@ -1,6 +1,7 @@
 """Recognizes lost parts among the bodies that have been found since, and moves their tracks onto those."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.tracking.following import Follower
 from mer_tracker_ros.tracking.lifting import Snapshot
 from mer_tracker_ros.tracking.parts import PartTable
+from mer_tracker_ros.tracking.scene import Scene, build_scene, surface_of
 
 _SIZE_RATIO = 1.6
 _MAX_TRIES = 3  # per pair
@@ -20,11 +22,11 @@ class Recovery:
         self._tries: Counter[tuple[int, int]] = Counter()  # by the ids of the lost part and its possible host
         self._next_ns = 0
 
-    def try_one(self, follower: Follower, snapshot: Snapshot) -> None:
-        """One pair at a time, as each takes about as long as a set of frames."""
+    def next_try(self, follower: Follower, snapshot: Snapshot) -> Iterator[None] | None:
+        """A slow chore, for the likeliest pair that has been tried least."""
         table, t_ns = follower.table, snapshot.t_ns
         if t_ns < self._next_ns or not table.adrift_parts().any():
-            return
+            return None
         motion, ids = follower.kalman.estimate(t_ns), table.scene.part_ids.tolist()
         self._tries = Counter({pair: count for pair, count in self._tries.items() if {*pair} <= {*ids}})
         ranked = sorted(
@@ -37,18 +39,33 @@ class Recovery:
             for lost, host in _alike(table)
         )
         if not ranked or ranked[0][0] >= _MAX_TRIES:
-            return
+            return None
         (_, _, lost, host), self._next_ns = ranked[0], t_ns + _EVERY_NS
         self._tries[ids[lost], ids[host]] += 1
         guess = np.zeros_like(motion.mean[lost])
         guess[:3], guess[3:6], guess[12:18] = motion.mean[host, :3], motion.mean[lost, 3:6], motion.mean[host, 12:18]
-        if (found := follower.find_again(lost, list(snapshot.frames.values()), guess)) is not None:
-            rows, means = np.flatnonzero((table.points.part == lost) & table.points.is_track), motion.mean.copy()
-            means[lost] = found
-            table.detach(rows, *table.in_world(rows, motion._replace(mean=means)))
-            table.attach(rows, host, motion.mean[host])
-            table.points.sigma_m[rows] = np.maximum(table.points.sigma_m[rows], table.parts.pixel_m[host])
-            follower.end_parts(t_ns)
+        alone = build_scene([ids[lost]], [surface_of(table.scene, lost)])
+        return _look_for(follower, alone, ids[host], snapshot, guess, table.parts.pixel_m.item(lost))
+
+
+def _look_for(
+    follower: Follower, alone: Scene, host_id: int, snapshot: Snapshot, guess: np.ndarray, pixel_m: float
+) -> Iterator[None]:
+    views, relocalizer = list(snapshot.frames.values()), follower.relocalizer
+    if (found := relocalizer.confirm(views, alone, guess, pixel_m)) is None:
+        yield
+        for turned in relocalizer.guess_turns(views, alone, guess[:3], pixel_m):
+            yield
+            if (found := relocalizer.confirm(views, alone, turned, pixel_m)) is not None:
+                break
+    table, ids = follower.table, follower.table.scene.part_ids.tolist()
+    if found is not None and {alone.part_ids.item(0), host_id} <= {*ids} and follower.kalman.remembers(snapshot.t_ns):
+        lost, host, motion = ids.index(alone.part_ids[0]), ids.index(host_id), follower.kalman.estimate(snapshot.t_ns)
+        rows, means = np.flatnonzero((table.points.part == lost) & table.points.is_track), motion.mean.copy()
+        means[lost] = found
+        table.detach(rows, *table.in_world(rows, motion._replace(mean=means)))
+        table.attach(rows, host, motion.mean[host])
+        table.points.sigma_m[rows] = np.maximum(table.points.sigma_m[rows], table.parts.pixel_m[host])
 
 
 def _alike(table: PartTable) -> list[tuple[int, int]]:

@@ -1,6 +1,8 @@
 """Looks out for moving things that no part covers yet, whether or not anybody has asked for a point on them."""
 
+from collections.abc import Callable, Generator
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -33,6 +35,13 @@ _SKIN_POINTS, _SKIN_NOISE_PX = 60, 5.0
 _GROW_PX = -1.0
 
 
+class Lead(NamedTuple):
+    before: Snapshot
+    after: Snapshot
+    near_m: float  # the still world is no nearer
+    has_started: bool  # the motion is new
+
+
 class Scout:
     def __init__(self, is_seeding: bool) -> None:
         """Stereo is slow, so it stands in for missing silhouettes only when seeding."""
@@ -41,10 +50,8 @@ class Scout:
         self._stir_px2: float | None = None
         self._surveyed_px2 = 0.0
 
-    def survey(
-        self, images: RecentImages, before: Snapshot, after: Snapshot, table: PartTable, then: Motion, now: Motion
-    ) -> Survey | None:
-        """Of the earlier frames, if anything stirs between them and the later ones."""
+    def glance(self, before: Snapshot, after: Snapshot, table: PartTable, then: Motion, now: Motion) -> Lead | None:
+        """Whether anything stirs between the earlier frames and the later ones that is worth a survey."""
         whole = np.flatnonzero(table.whole_parts() & ~table.parts.resting)
         if len(whole) and after.t_ns < self._next_ns:
             self._stir_px2 = None
@@ -61,41 +68,52 @@ class Scout:
             self._wait_ns = _MIN_WAIT_NS
         if before.t_ns < self._next_ns and not (has_started and self._stir_px2 > _STARTED * self._surveyed_px2):
             return None
-        # What already moved is outlined by the frames on both sides, and what has just started by the later one alone.
-        others = [after] if has_started or not (earlier := images.preceding(before)).frames else [after, earlier]
         self._surveyed_px2 = self._stir_px2
         self._next_ns, self._wait_ns = before.t_ns + self._wait_ns, min(2 * self._wait_ns, _MAX_WAIT_NS)
-        if (room := _MAX_FOLLOWED - int((table.count_by_part(table.points.is_track) == 0).sum())) <= 0:
-            return None
-        of_frames, of_events = _silhouettes(images, before, others, near_m, has_started)
-        survey = Survey(before, of_frames, [])
-        return replace(survey, bodies=self._bodies(survey, [*of_frames.values(), *of_events], table, then)[:room])
+        return Lead(before, after, near_m, has_started) if _room(table) > 0 else None
 
-    def _bodies(self, survey: Survey, silhouettes: list[Silhouette], table: PartTable, motion: Motion) -> list[Body]:
-        snapshot = survey.snapshot
-        if len(silhouettes) < MIN_VIEWS:
-            if not (snapshot.depths or self._is_seeding):
-                return []
-            return _cloud_bodies(_surface_points(survey), snapshot, table, motion)
-        carved = []
-        for balls in carve(silhouettes):
-            free = _uncovered(balls, table, motion)
-            free &= balls.radius_m > _SCRAP * balls.radius_m[~free].max(initial=0)
-            if free.any() and (body := _carved_body(picked(balls, free), snapshot)):
-                carved.append(body)
-        if not carved:
-            return []
-        survey = replace(survey, bodies=carved)
-        cloud = _surface_points(survey)
-        body_of, gap = survey.locate(cloud.xyz)
-        body_of[gap < -BURIED] = -1
-        return [Body(balls, joined(picked(cloud, body_of == n), skin)) for n, (balls, skin) in enumerate(carved)]
+    def survey(
+        self, lead: Lead, images: RecentImages, table: PartTable, motion_then: Callable[[], Motion]
+    ) -> Generator[None, None, Survey]:
+        """Of the earlier frames. The table may change wherever this yields."""
+        of_frames, of_events = _silhouettes(images, lead)
+        survey, silhouettes = Survey(lead.before, of_frames, []), [*of_frames.values(), *of_events]
+        yield
+        bodies: list[Body] = []
+        if len(silhouettes) >= MIN_VIEWS:
+            things = carve(silhouettes)
+            yield
+            bodies = _carved_bodies(survey, things, table, motion_then())
+        elif lead.before.depths or self._is_seeding:
+            bodies = _cloud_bodies(_surface_points(survey), lead.before, table, motion_then())
+        return replace(survey, bodies=bodies[: max(_room(table), 0)])
 
 
-def _silhouettes(
-    images: RecentImages, before: Snapshot, others: list[Snapshot], near_m: float, has_started: bool
-) -> tuple[dict[int, Silhouette], list[Silhouette]]:
-    """Those of the frames, by camera, and those of the other cameras' events. The first of `others` is the later."""
+def _room(table: PartTable) -> int:
+    return _MAX_FOLLOWED - int((table.count_by_part(table.points.is_track) == 0).sum())
+
+
+def _carved_bodies(survey: Survey, things: list[Balls], table: PartTable, motion: Motion) -> list[Body]:
+    carved = []
+    for balls in things:
+        free = _uncovered(balls, table, motion)
+        free &= balls.radius_m > _SCRAP * balls.radius_m[~free].max(initial=0)
+        if free.any() and (body := _carved_body(picked(balls, free), survey.snapshot)):
+            carved.append(body)
+    if not carved:
+        return []
+    survey = replace(survey, bodies=carved)
+    cloud = _surface_points(survey)
+    body_of, gap = survey.locate(cloud.xyz)
+    body_of[gap < -BURIED] = -1
+    return [Body(balls, joined(picked(cloud, body_of == n), skin)) for n, (balls, skin) in enumerate(carved)]
+
+
+def _silhouettes(images: RecentImages, lead: Lead) -> tuple[dict[int, Silhouette], list[Silhouette]]:
+    """Those of the frames, by camera, and those of the other cameras' events."""
+    before, after, near_m, has_started = lead
+    # What already moved is outlined by the frames on both sides, and what has just started by the later one alone.
+    others = [after] if has_started or not (earlier := images.preceding(before)).frames else [after, earlier]
     of_frames, of_events = {}, []
     for camera, view in before.frames.items():
         if silhouette := silhouette_of(view, [one.frames[camera] for one in others if camera in one.frames], near_m):
@@ -105,7 +123,7 @@ def _silhouettes(
         if camera in of_frames or not all(camera in views for views in around):
             continue
         if silhouette := silhouette_of(events, [views[camera] for views in around], near_m):
-            since = images.events_between(camera, before.t_ns, others[0].t_ns)
+            since = images.events_between(camera, before.t_ns, after.t_ns)
             of_events.append(without_trail(silhouette, events, since) if has_started else silhouette)
     return of_frames, of_events
 
