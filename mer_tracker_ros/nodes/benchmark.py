@@ -44,7 +44,10 @@ def benchmark() -> None:
     executable = Path(get_package_prefix("mer_tracker_ros"), "lib", "mer_tracker_ros", "tracker")
     folder = tempfile.TemporaryDirectory()
     rig_file = Path(folder.name, "rig.yaml")  # so that no tf2_ros is needed
-    write_rig_file(rig_file, open_recording(settings.bag, rig_file=declare(node, InputSettings).rig or None).rig)
+    inputs = declare(node, InputSettings)
+    write_rig_file(rig_file, rig := open_recording(settings.bag, rig_file=inputs.rig or None).rig)
+    is_hurried = rig.dimensions == 3 and any(one.has_events for one in rig.cameras) and not inputs.wait_for_frames
+    awaited = {EVENT_PACKET} if is_hurried else {EVENT_PACKET, IMAGE, COMPRESSED_IMAGE}
     own_rig = [] if node.get_parameter("rig").value else ["--ros-args", "-p", f"rig:={rig_file}"]
     tracker = subprocess.Popen([executable, *sys.argv[1:], *own_rig])  # with the same parameters
     rows, expected, busy_s = [], 0, np.zeros(4)
@@ -67,7 +70,9 @@ def benchmark() -> None:
                         (records[-1][1] - times_ns[0][0]) / NS_PER_S * config.rate
                         - config.latency_ms / 1000 * config.rate
                     )
-                    last_inputs_ns = _last_inputs_ns(records, np.array(sent_ns), [t_ns for t_ns, _ in times_ns], config)
+                    last_inputs_ns = _last_inputs_ns(
+                        records, np.array(sent_ns), [t_ns for t_ns, _ in times_ns], config, awaited
+                    )
                     rows += [
                         (at - last, at - t_ns - shift_ns)
                         for (t_ns, at), last in zip(times_ns, last_inputs_ns, strict=True)
@@ -81,11 +86,13 @@ def benchmark() -> None:
     _print(np.array(rows) / 1e6, config.rate * min(len(rows) / expected, 1), busy_s)
 
 
-def _last_inputs_ns(records: list[Timed], sent_ns: np.ndarray, ticks_ns: list[int], config: Config) -> list[int]:
-    """When the last message that each tick uses was sent: the packets that close its slice, and its frames."""
+def _last_inputs_ns(
+    records: list[Timed], sent_ns: np.ndarray, ticks_ns: list[int], config: Config, awaited: set[str]
+) -> list[int]:
+    """When the last message that each tick uses was sent: the packets that close its slice, and any frames."""
     by_topic: dict[tuple[str, bool], list[Any]] = {}
     for n, (topic, record_ns, message) in enumerate(records):
-        if message.__msgtype__ in (EVENT_PACKET, IMAGE, COMPRESSED_IMAGE):
+        if message.__msgtype__ in awaited:
             by_topic.setdefault((topic, message.__msgtype__ == EVENT_PACKET), []).append(
                 (stamp_ns(message), record_ns, sent_ns[n])
             )

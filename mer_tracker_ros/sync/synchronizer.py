@@ -96,7 +96,7 @@ class Synchronizer:
         if self._newest_ns is not None:
             yield from self._ticks_before(min(now_ns - self._latency_ns, self._newest_ns + _MAX_COAST_NS))
 
-    def ready(self) -> Iterator[Tick]:
+    def ready(self, waits_for_frames: bool = True) -> Iterator[Tick]:
         """The ticks that have nothing more to wait for, ahead of their deadline. For live use."""
         # Most calls end here: a slice that begins at the tick cannot have closed yet.
         closing_ns = (self._next_tick_ns or 0) + _SLICE_NS - _SLICE_NS // self._phases * (not self._is_on_grid)
@@ -108,7 +108,8 @@ class Synchronizer:
             return
         self.decode_held()
         awaited_ns = [self._sliced_until_ns.get(camera, 0) - 1 for camera in self._streams]
-        awaited_ns += [next_ns - TOGETHER_NS - _JITTER_NS for _, next_ns in self._image_times_ns.values()]
+        if waits_for_frames:
+            awaited_ns += [next_ns - TOGETHER_NS - _JITTER_NS for _, next_ns in self._image_times_ns.values()]
         if self._rig.dimensions == 3 and any(camera.world_from_camera is None for camera in self._rig.cameras):
             awaited_ns.append(self._moving_tf_ns + 1)
         yield from self._ticks_before(min(awaited_ns))

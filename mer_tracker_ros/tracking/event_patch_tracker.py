@@ -116,12 +116,15 @@ def _match_view(
     tally: _Tally,
 ) -> None:
     placement, scratch, spare = parts_from_camera(viewpoint, means), new_scratch(), new_matches(rows.shape[1])
+    others, found = np.empty(len(means), np.int64), np.empty(samples, np.int64)
     for part in range(len(means)):
         if not tally.unsettled[part] or (resting[part] and tally.quiet_views[part]):
             continue
         mean = means[part]
         margin = _RESTING_MARGIN if resting[part] else _OCCLUDER_MARGIN
-        surfels = visible_surfels(scene, placement, part, viewpoint, margin, _MIN_TRUST, samples)
+        # A flat part at rest is mostly floor, so a few patches do to watch it.
+        most = samples // 2 if resting[part] and not scene.is_solid[part] else samples
+        surfels = found[: visible_surfels(scene, placement, part, viewpoint, margin, _MIN_TRUST, others, found[:most])]
         if len(surfels) < 3:
             continue
         now, later = camera_from_part(viewpoint, mean, 0.0), camera_from_part(viewpoint, mean, _SLICE_S)

@@ -7,7 +7,7 @@ from mer_tracker_ros.calibration.self_calibration import SelfCalibration
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
-from mer_tracker_ros.sync.measurements import EventStep, FrameStep, Tick, Viewpoint
+from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick, Viewpoint
 from mer_tracker_ros.sync.slicer import phases_of
 from mer_tracker_ros.tracking.adoption import adopt
 from mer_tracker_ros.tracking.chores import Chores
@@ -47,35 +47,22 @@ class Pipeline3D:
         self._viewpoints: list[Viewpoint] = []
         self._recovery, self._regrouped_ns = Recovery(), 0
         self._chores = Chores()
+        self._put_off: list[FrameStep | DepthView] = []
         self._untidy: Tick | None = None
 
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
         self.do_chores()
-        self._follower.effort, tick = tick.effort, self._follower.calibrated(tick)
+        self._follower.effort, is_hurried = tick.effort, tick.is_hurried
+        tick = self._follower.calibrated(tick)
         self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
         self._images.add(tick.steps)
+        is_hurried = is_hurried and any(isinstance(step, EventStep) for step in tick.steps)
         for step in tick.steps:
-            pair = unhurried = None
-            if isinstance(step, FrameStep):
-                self._chores.finish_quick()
-                self._fusion.lifetime.note_frame_period(self._images.period_s)
-                if not self._has_events:
-                    self._kalman.expect_period(self._images.period_s, _MISALIGNMENT_S3)
-                if (pair := self._images.last_change(step.t_ns)) and self._is_waiting_for_bodies():
-                    self._glance(*pair, is_urgent=True)
-                elif pair:
-                    unhurried = pair
-            if len(self._table.points.id) and self._kalman.remembers(step.t_ns):
-                if isinstance(step, EventStep):
-                    self._follower.on_events(step, phases=self._phases)
-                elif isinstance(step, FrameStep):
-                    self._on_frames(step, pair and pair[0])
-                else:
-                    self._follower.on_depth(step)
-            if unhurried and self._follower.effort == 1 and not self._chores.is_busy("survey"):
-                self._chores.add(partial(self._glance, *unhurried, is_urgent=False))
-            self._images.note_tracked(step)
+            if is_hurried and not isinstance(step, EventStep):
+                self._put_off.append(step)
+            else:
+                self._take(step)
         self._queries.add(queries)
         for group in self._queries.due(tick, self._images.can_lift):
             self._chores.finish_quick()
@@ -91,6 +78,8 @@ class Pipeline3D:
         """What the latest tick left for later."""
         if tick := self._untidy:
             self._untidy = None
+            while self._put_off:
+                self._take(self._put_off.pop(0))
             self._chores.finish_quick()
             self._chores.work_until(tick.t_ns, any(isinstance(step, FrameStep) for step in tick.steps))
             self._follower.end_parts(tick.t_ns)
@@ -103,6 +92,26 @@ class Pipeline3D:
 
     def part_motion(self, track_id: int, t_ns: int) -> PartMotion | None:
         return self._fusion.part_motion(track_id, self._kalman.estimate(t_ns, self._latency_ns))
+
+    def _take(self, step: EventStep | FrameStep | DepthView) -> None:
+        pair, is_urgent = None, False
+        if isinstance(step, FrameStep):
+            self._chores.finish_quick()
+            self._fusion.lifetime.note_frame_period(self._images.period_s)
+            if not self._has_events:
+                self._kalman.expect_period(self._images.period_s, _MISALIGNMENT_S3)
+            if (pair := self._images.last_change(step.t_ns)) and (is_urgent := self._is_waiting_for_bodies()):
+                self._glance(*pair, is_urgent)
+        if len(self._table.points.id) and self._kalman.remembers(step.t_ns):
+            if isinstance(step, EventStep):
+                self._follower.on_events(step, phases=self._phases)
+            elif isinstance(step, FrameStep):
+                self._on_frames(step, pair and pair[0])
+            else:
+                self._follower.on_depth(step)
+        if pair and not is_urgent and self._follower.effort == 1 and not self._chores.is_busy("survey"):
+            self._chores.add(partial(self._glance, *pair, is_urgent))
+        self._images.note_tracked(step)
 
     def _on_frames(self, step: FrameStep, before: Snapshot | None) -> None:
         """`before` comes once per period, after the scout has had its turn, and holds the last period's frames."""

@@ -117,7 +117,7 @@ def visible_points(
     min_facing: float,
 ) -> np.ndarray:
     """Which points some camera sees. A sided point on a solid part must face it, by the normal of its surfel."""
-    visible = np.zeros(len(part_of), np.bool_)
+    visible, spare = np.zeros(len(part_of), np.bool_), np.empty(len(means), np.int64)
     for camera in range(len(cameras.lens)):
         viewpoint, n = viewpoint_at(cameras, camera), 0
         placement = parts_from_camera(viewpoint, means)
@@ -127,7 +127,7 @@ def visible_points(
                 continue
             part = part_of[n]
             pose, eye = camera_from_part(viewpoint, means[part], 0.0), row_of(placement[part], 3)
-            occluders = find_occluders(scene, placement, part, 0.0)
+            occluders = spare[: find_occluders(scene, placement, part, 0.0, spare)]
             while n < len(part_of) and part_of[n] == part:
                 point, normal = row_of(local, n), row_of(scene.normal, scene.first_surfel[part] + surfel[n])
                 if not visible[n] and faces(eye, point, scaled(normal, is_sided[n] & scene.is_solid[part]), min_facing):

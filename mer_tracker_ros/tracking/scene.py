@@ -166,10 +166,10 @@ def entry_distance(planes: np.ndarray, first: int, end: int, origin: Vector, ray
     return enter
 
 
-@kernel
-def find_occluders(scene: Scene, placement: np.ndarray, part: int, margin: float) -> np.ndarray:
-    """The other parts whose bounding spheres overlap this one's in the view. `placement` is `parts_from_camera`."""
-    found, count = np.empty(len(placement), np.int64), 0
+@lean
+def find_occluders(scene: Scene, placement: np.ndarray, part: int, margin: float, found: np.ndarray) -> int:
+    """Lists and counts the other parts whose bounding spheres overlap this one's. `placement` is `parts_from_camera`."""
+    count = 0
     centre = placement[part, 4, 0], placement[part, 4, 1], placement[part, 4, 2]
     distance = math.sqrt(dot(centre, centre))
     for other in range(len(placement)):
@@ -183,7 +183,7 @@ def find_occluders(scene: Scene, placement: np.ndarray, part: int, margin: float
                 and other_distance - scene.radius_m[other] < distance + scene.radius_m[part]
             ):
                 found[count], count = other, count + 1
-    return found[:count]
+    return count
 
 
 @lean
@@ -212,16 +212,21 @@ def faces(eye: Vector, point: Vector, normal: Vector, min_cosine: float) -> bool
 
 
 @lean
-def _find_visible(
+def visible_surfels(
     scene: Scene,
     placement: np.ndarray,
     part: int,
     viewpoint: Viewpoint,
-    occluders: np.ndarray,
     margin: float,
     min_trust: float,
+    spare: np.ndarray,
     found: np.ndarray,
 ) -> int:
+    """Fills `found` with the first that face the camera, lie in its image and are not hidden; returns their count.
+
+    They are counted from the part's first. `spare` has room for one index per part.
+    """
+    occluders = spare[: find_occluders(scene, placement, part, margin, spare)]
     rows, first, count = placement[part], scene.first_surfel[part], 0
     eye = row_of(rows, 3)
     forward = inverted((row_of(rows, 0), row_of(rows, 1), row_of(rows, 2), eye))
@@ -239,15 +244,6 @@ def _find_visible(
     return count
 
 
-@kernel
-def visible_surfels(
-    scene: Scene, placement: np.ndarray, part: int, viewpoint: Viewpoint, margin: float, min_trust: float, most: int
-) -> np.ndarray:
-    """The first `most` that face the camera, lie in its image and are not hidden, counted from the part's first."""
-    found, occluders = np.empty(most, np.int64), find_occluders(scene, placement, part, margin)
-    return found[: _find_visible(scene, placement, part, viewpoint, occluders, margin, min_trust, found)]
-
-
 class Sights(NamedTuple):
     """What one camera sees of each part."""
 
@@ -261,10 +257,11 @@ def sights_of(scene: Scene, viewpoint: Viewpoint, means: np.ndarray, wanted: np.
     """Only the wanted parts' rows are filled."""
     placement, count = parts_from_camera(viewpoint, means), len(means)
     seen, direction, centre = np.zeros((count, MAX_SURFELS), np.bool_), np.zeros((count, 3)), np.zeros((count, 4))
+    spare, found = np.empty(count, np.int64), np.empty(MAX_SURFELS, np.int64)
     for part in range(count):
         if wanted[part]:
-            for surfel in visible_surfels(scene, placement, part, viewpoint, _FRAME_MARGIN, min_trust, MAX_SURFELS):
-                seen[part, surfel] = True
+            for n in range(visible_surfels(scene, placement, part, viewpoint, _FRAME_MARGIN, min_trust, spare, found)):
+                seen[part, found[n]] = True
             direction[part, 0], direction[part, 1], direction[part, 2] = unit(row_of(placement[part], 3))
             (x, y, z), radius_m = row_of(placement[part], 4), scene.radius_m[part]
             centre[part, 0], centre[part, 1] = project_point(viewpoint.lens, x, y, z)

@@ -90,7 +90,7 @@ def vote_on_stillness(
     eye, lens, scale = inverted(pose)[3], viewpoint.lens, 0.5**LEVEL
     placement, noise = parts_from_camera(viewpoint, means), 1.2 + 2.0 * image_noise(image)
     patch = np.empty(PATCH * PATCH, np.float32)
-    occluders, occluders_of = np.empty(0, np.int64), -1
+    spare, count, occluders_of = np.empty(len(means), np.int64), 0, -1
     for n in range(len(part_of)):
         looks.vote[n] = UNKNOWN
         point, taken_from = row_of(rest_xyz, n), row_of(looks.direction, n)
@@ -98,8 +98,8 @@ def vote_on_stillness(
         if is_first and not may_take[n]:
             continue
         if occluders_of != part_of[n]:
-            occluders, occluders_of = find_occluders(scene, placement, part_of[n], _MARGIN), part_of[n]
-        if is_hidden(scene, placement, occluders, map_point(pose, point), _MARGIN):
+            count, occluders_of = find_occluders(scene, placement, part_of[n], _MARGIN, spare), part_of[n]
+        if is_hidden(scene, placement, spare[:count], map_point(pose, point), _MARGIN):
             continue
         sight = along(eye, point, -1.0)
         step_m = math.sqrt(dot(sight, sight)) / lens[0] / scale
