@@ -20,10 +20,14 @@ class KalmanFusion:
         nobody = np.zeros((0, len(dynamics.group)))
         self._motions = [newborn(0, nobody, nobody, dynamics)]  # before each piece of evidence, and after the last
         self._forgotten_ns = -(2**63)
+        self._latest: tuple[Motion | None, int, Motion] = None, 0, self._motions[0]  # estimate, after what it is of
 
     def expect_period(self, period_s: float, misalignment_s3: float = 0.0) -> None:
         """For rigs without events: how far apart each camera's frames are, and how far the cameras disagree."""
-        self._dynamics = self._quick_dynamics.paced(period_s, misalignment_s3)
+        self._dynamics, self._latest = (
+            self._quick_dynamics.paced(period_s, misalignment_s3),
+            (None, 0, self._motions[0]),
+        )
 
     def add(self, t_ns: int, poses: np.ndarray, usual_noise: np.ndarray) -> None:
         """New parts take the next indices."""
@@ -48,8 +52,11 @@ class KalmanFusion:
         return t_ns >= self._forgotten_ns
 
     def estimate(self, t_ns: int, lookahead_ns: int = 0) -> Motion:
-        """Every part at `t_ns`, from the evidence up to `lookahead_ns` after it."""
-        return predicted(self._motions[self._steps_until(t_ns + lookahead_ns)], t_ns, self._dynamics)
+        """Every part at `t_ns`, from the evidence up to `lookahead_ns` after it. Do not change it."""
+        basis = self._motions[self._steps_until(t_ns + lookahead_ns)]
+        if self._latest[0] is not basis or self._latest[1] != t_ns:
+            self._latest = basis, t_ns, predicted(basis, t_ns, self._dynamics)
+        return self._latest[2]
 
     def update(self, evidence: Evidence) -> None:
         first = self._steps_until(evidence.t_ns)

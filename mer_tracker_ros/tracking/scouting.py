@@ -1,5 +1,6 @@
 """Looks out for moving things that no part covers yet, whether or not anybody has asked for a point on them."""
 
+import itertools
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import NamedTuple
@@ -59,10 +60,14 @@ class Scout:
         near_m = rig_width_m(view.viewpoint for view in before.frames.values()) / 4
         covered = Balls(np.vstack([then.mean[whole, :3], now.mean[whole, :3]]), np.tile(table.scene.radius_m[whole], 2))
         # One camera alone may be seeing something that is no concern of the rig's.
-        stirs = sorted(_stir(view, after.frames[camera], covered, near_m) for camera, view in before.frames.items())
+        glances = (_stir(view, after.frames[camera], covered, near_m) for camera, view in before.frames.items())
+        least_px2 = _MIN_FURTHER_PX2[self._is_seeding] if len(whole) else _MIN_STIR_PX2
+        stirs = sorted(itertools.islice(glances, 2))
+        if not len(whole) or stirs[-1] > least_px2 / 2:
+            stirs = sorted([*stirs, *glances])
         last_px2, self._stir_px2 = self._stir_px2, float(np.mean(stirs[:-1] or stirs))
         # Beside tracked bodies there is always some change: their corners, blur and shadows.
-        if last_px2 is None or self._stir_px2 < (_MIN_FURTHER_PX2[self._is_seeding] if len(whole) else _MIN_STIR_PX2):
+        if last_px2 is None or self._stir_px2 < least_px2:
             return None
         if has_started := self._stir_px2 > _STARTED * last_px2 + _MIN_STIR_PX2:
             self._wait_ns = _MIN_WAIT_NS

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 
-from mer_tracker_ros.geometry.rigid import dot, row_of
-from mer_tracker_ros.jit import kernel, lean
+from mer_tracker_ros.geometry.rigid import along, cross, dot, row_of, scaled, unit
+from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.lanes import LANES, counting, if_greater, largest, load, multiply_add, spread, store
 
 MAX_SURFELS = 256
@@ -18,7 +18,7 @@ _MIN_SURFELS = 16
 _MAX_HULL_POINTS = 128
 _SURFEL_AREA_PX2 = 30
 _MIN_HALF_WIDTH_PX = 5.0  # a lone point or a row of points is widened to hold a patch
-_CANDIDATES_PER_SURFEL = 4
+_CANDIDATES_PER_SURFEL, _NORMAL_SAMPLES = 4, 6
 _BULGE = 1.15  # 1 is exact for a ball whose normals are known
 _BOX = np.array(list(itertools.product((-1, 1), repeat=3)))
 _DRAWS = np.random.default_rng(0).random(MAX_SURFELS * _CANDIDATES_PER_SURFEL)
@@ -57,18 +57,17 @@ def hull_surface(points: np.ndarray, known_sigma_m: np.ndarray, pixel_m: float) 
     corners = points if is_solid else (points[:, None] + (_BOX * padding) @ axes).reshape(-1, 3)
     hull = ConvexHull(corners, qhull_options="QJ")
     count = int(np.clip(hull.area / pixel_m**2 / _SURFEL_AREA_PX2, _MIN_SURFELS, MAX_SURFELS))
-    xyz, normal, bulge_m = _sample_smooth(hull, count * _CANDIDATES_PER_SURFEL)
-    radius_m = float(np.linalg.norm(np.concatenate([corners, xyz]), axis=1).max())
-    # The surface is known at the points, and less well with the distance from them.
-    sigma_m = (known_sigma_m + cdist(xyz, points) / 4).min(axis=1) + np.abs(bulge_m) / 2
+    simplices, facing = hull.simplices.astype(np.int64), np.ascontiguousarray(hull.equations[:, :3])
+    xyz, normal, bulge_m = _sample_smooth(corners, simplices, facing, count * _CANDIDATES_PER_SURFEL)
+    radius_m = math.sqrt(np.square(np.concatenate([corners, xyz])).sum(axis=1).max())
+    sigma_m, point_normal = _around_points(xyz, normal, points, known_sigma_m)
+    sigma_m += np.abs(bulge_m) / 2
     if not has_shape:
         sigma_m[:] = radius_m
     if is_solid:
-        nearest = np.argpartition(cdist(points, xyz), 6, axis=1)[:, :6]
-        xyz, normal = np.vstack([points, xyz]), np.vstack([_normalized(normal[nearest].sum(axis=1)), normal])
+        xyz, normal = np.concatenate([points, xyz]), np.concatenate([point_normal, normal])
         sigma_m = np.concatenate([known_sigma_m, sigma_m])
     order = _spread_out(xyz, normal, 4 * pixel_m, count, len(points) * is_solid)
-    facing = hull.equations[:, :3]
     return Surface(
         xyz=xyz[order],
         normal=normal[order],
@@ -83,23 +82,69 @@ def hull_surface(points: np.ndarray, known_sigma_m: np.ndarray, pixel_m: float) 
     )
 
 
-def _sample_smooth(hull: ConvexHull, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+@kernel
+def _sample_smooth(
+    points: np.ndarray, facets: np.ndarray, facing: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Points and normals on the hull, and how far each was raised: a curved surface lies outside its points' hull."""
-    corners, facing = hull.points[hull.simplices], hull.equations[:, :3]
-    area = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1)
+    area, corner_normal = np.empty(len(facets)), np.empty((len(facets), 3, 3))
+    for f in range(len(facets)):
+        a, b, c = row_of(points, facets[f, 0]), row_of(points, facets[f, 1]), row_of(points, facets[f, 2])
+        across = cross(along(b, a, -1.0), along(c, a, -1.0))
+        area[f] = math.sqrt(dot(across, across))
     # Each corner of a facet takes the normal of the facets around it, except across a sharp fold.
-    touches = np.zeros((len(hull.points), len(area)), np.bool_)
-    touches[hull.simplices, np.arange(len(area))[:, None]] = True
-    corner_normal = _normalized((touches[hull.simplices] * (np.sqrt(area) * (facing @ facing.T > 0))[:, None]) @ facing)
-    facet, mix = np.cumsum(area).searchsorted(_DRAWS[:count] * area.sum()), _MIXES[:count]
-    flat = np.einsum("nc,ncd->nd", mix, corners[facet])
-    bulge_m = np.einsum("nc,ncd,ncd->n", mix, corners[facet] - flat[:, None], corner_normal[facet]) / 2
-    normal = _normalized(np.einsum("nc,ncd->nd", mix, corner_normal[facet]) + facing[facet] / 2)
-    return flat + _BULGE * bulge_m[:, None] * facing[facet], normal, bulge_m
+    for f in range(len(facets)):
+        for k in range(3):
+            corner, total = facets[f, k], (0.0, 0.0, 0.0)
+            for g in range(len(facets)):
+                touches = (facets[g, 0] == corner) | (facets[g, 1] == corner) | (facets[g, 2] == corner)
+                if touches and dot(row_of(facing, f), row_of(facing, g)) > 0:
+                    total = along(total, row_of(facing, g), math.sqrt(area[g]))
+            corner_normal[f, k, 0], corner_normal[f, k, 1], corner_normal[f, k, 2] = unit(total)
+    xyz, normal, bulge_m, up_to = np.empty((count, 3)), np.empty((count, 3)), np.zeros(count), np.cumsum(area)
+    for n in range(count):
+        f = min(np.searchsorted(up_to, _DRAWS[n] * up_to[-1]), len(facets) - 1)
+        flat, mixed = (0.0, 0.0, 0.0), scaled(row_of(facing, f), 0.5)
+        for k in range(3):
+            flat = along(flat, row_of(points, facets[f, k]), _MIXES[n, k])
+        for k in range(3):
+            up = corner_normal[f, k, 0], corner_normal[f, k, 1], corner_normal[f, k, 2]
+            bulge_m[n] += _MIXES[n, k] * dot(along(row_of(points, facets[f, k]), flat, -1.0), up) / 2
+            mixed = along(mixed, up, _MIXES[n, k])
+        xyz[n, 0], xyz[n, 1], xyz[n, 2] = along(flat, row_of(facing, f), _BULGE * bulge_m[n])
+        normal[n, 0], normal[n, 1], normal[n, 2] = unit(mixed)
+    return xyz, normal, bulge_m
 
 
-def _normalized(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-300)
+@kernel
+def _around_points(
+    xyz: np.ndarray, normal: np.ndarray, points: np.ndarray, known_sigma_m: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How well each sample is known from the points near it, and each point's normal from the samples near it."""
+    sigma_m, point_normal = np.full(len(xyz), math.inf), np.empty((len(points), 3))
+    nearest, gaps = np.zeros(_NORMAL_SAMPLES, np.int64), np.empty(_NORMAL_SAMPLES)
+    for i in range(len(points)):
+        gaps.fill(math.inf)
+        for n in range(len(xyz)):
+            apart = along(row_of(xyz, n), row_of(points, i), -1.0)
+            gap_m = math.sqrt(dot(apart, apart))
+            sigma_m[n] = min(sigma_m[n], known_sigma_m[i] + gap_m / 4)
+            keep_if_near(nearest, gaps, n, gap_m)
+        total = 0.0, 0.0, 0.0
+        for n in nearest:
+            total = along(total, row_of(normal, n), 1.0)
+        point_normal[i, 0], point_normal[i, 1], point_normal[i, 2] = unit(total)
+    return sigma_m, point_normal
+
+
+@inlined
+def keep_if_near(nearest: np.ndarray, gaps: np.ndarray, index: int, gap: float) -> None:
+    """Into lists that are sorted by gap, from which the furthest drops out."""
+    k = len(gaps) - 1
+    if gap < gaps[k]:
+        while k > 0 and gaps[k - 1] > gap:
+            nearest[k], gaps[k], k = nearest[k - 1], gaps[k - 1], k - 1
+        nearest[k], gaps[k] = index, gap
 
 
 @lean

@@ -9,7 +9,7 @@ from mer_tracker_ros.geometry.matrices import eliminate
 from mer_tracker_ros.geometry.rigid import along, dot, row_of, tangents, unit
 from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.tracking.solver import INLIER_CHI2, residual_of
-from mer_tracker_ros.tracking.surface import FIRST_TRUST, Surface
+from mer_tracker_ros.tracking.surface import FIRST_TRUST, Surface, keep_if_near
 from mer_tracker_ros.tracking.surfel_matching import Matches
 
 _NEIGHBOURS = 7
@@ -81,11 +81,8 @@ def _nearest(xyz: np.ndarray, normal: np.ndarray) -> np.ndarray:
             nearest[i, k], gaps[k] = i, math.inf
         for j in range(len(xyz)):
             apart = along(row_of(xyz, j), row_of(xyz, i), -1.0)
-            gap, k = dot(apart, apart), _NEIGHBOURS - 1
-            if j != i and gap < gaps[k] and dot(row_of(normal, i), row_of(normal, j)) > 0:
-                while k > 0 and gaps[k - 1] > gap:
-                    nearest[i, k], gaps[k], k = nearest[i, k - 1], gaps[k - 1], k - 1
-                nearest[i, k], gaps[k] = j, gap
+            if dot(apart, apart) < gaps[-1] and j != i and dot(row_of(normal, i), row_of(normal, j)) > 0:
+                keep_if_near(nearest[i], gaps, j, dot(apart, apart))
     return nearest
 
 
