@@ -129,3 +129,21 @@ def test_reference_offsets_are_found(shared, scene):
             stream.push(EventPacket(camera, stamp_ns, "evt3", message.events, message.seq, 0, arrival_ns))
             errors_ns.append(stream.clock.to_ros_ns(0) - truth["ros_ns_at_sensor_zero"])
         assert min(errors_ns[100:]) >= 0 and max(errors_ns[100:]) < 0.25 * MS
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_held_packets_give_the_events_of_lone_ones_despite_loss_and_repeats(seed):
+    rng = np.random.default_rng(seed)
+    sent = [packet for packet, _ in packets(np.arange(300) * 0.005, seed=seed) if rng.random() > 0.03]
+    sent = [packet for packet in sent for _ in range(1 + (rng.random() < 0.03))]
+    alone, together, got, joined = EventStream(CAMERA), EventStream(CAMERA), [], 0
+    expected_ns = np.concatenate([alone.push(packet).t_ns for packet in sent])
+    for packet in sent:
+        is_held = together.hold(packet)
+        if together.held_packets and (not is_held or packet is sent[-1] or rng.random() < 0.2):
+            joined += together.held_packets
+            got.append(together.release().t_ns)
+        if not is_held:
+            got.append(together.push(packet).t_ns)
+    assert joined > 200 and together.lost_packets == alone.lost_packets
+    np.testing.assert_allclose(np.concatenate(got) - expected_ns, 0, atol=0.1 * MS)

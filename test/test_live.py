@@ -365,3 +365,17 @@ def test_features_are_undistorted_and_of_still_points_only():
 def test_the_manual_lists_every_parameter():
     manual = (Path(__file__).parents[1] / "docs" / "ros.md").read_text()
     assert [name for model in settings.MODELS for name in model.model_fields if f"`{name}`" not in manual] == []
+
+
+def test_effort_falls_while_ticks_wait_and_returns_when_they_do_not(monkeypatch):
+    backlog, run, now_s = Backlog(max_wait_s=0.1), Run(1, None, 1), [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now_s[0])
+
+    def effort_after(wait_s):
+        backlog.put(run, Tick(0, (), ()), 0)
+        now_s[0] += wait_s
+        return backlog.take(1, 0).tick.effort
+
+    assert [effort_after(0.01), effort_after(0.06)] == [1, 0.5]
+    efforts = [effort_after(0.001) for _ in range(20)]
+    assert efforts == sorted(efforts) and efforts[0] < 0.6 and efforts[-1] == 1

@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
+from mer_tracker_ros.tracking.event_images import slice_picture
 from mer_tracker_ros.tracking.matcher import NO_BLUR, NO_WARP, match_patch, new_scratch
 from mer_tracker_ros.tracking.solver import ROW, fit_motion
 
@@ -57,3 +58,29 @@ def test_the_fit_survives_a_third_of_wrong_matches_far_from_its_prior(seed):
     fit = fit_motion(rows, np.eye(12) * 100, np.zeros(12), 1e6)
     np.testing.assert_allclose(fit.change, change, atol=0.25)
     assert 58 <= fit.inliers <= 63
+
+
+@pytest.mark.parametrize("search_px", range(2, 13))
+def test_each_search_finds_a_shift_at_its_edge_and_refuses_one_past_it(search_px):
+    key, scratch = texture(search_px), new_scratch()
+    for du, dv in [(1, 1), (-1, 1), (1, -1), (-1, -1)]:
+        near, far = (
+            match_patch(
+                key, (40.0, 40.0), NO_WARP, NO_BLUR, key, (40.0 - du * px, 40.0 - dv * px), search_px, 1.0, scratch
+            )
+            for px in (search_px - 1, search_px)
+        )
+        assert (near.du, near.dv) == pytest.approx((du * (search_px - 1), dv * (search_px - 1)), abs=0.2)
+        assert near.score > 0.98 > far.score
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_picture_of_events_is_their_clipped_count_smoothed(seed):
+    rng = np.random.default_rng(seed)
+    height, width = rng.integers(3, 30), rng.integers(3, 200)
+    older, counts = rng.integers(0, 256, (height, width)), rng.integers(-9, 10, (height, width))
+    left, top = rng.integers(1, width - 1), rng.integers(1, height - 1)
+    box = left, top, width - 1 - left, height - 1 - top
+    picture = slice_picture((older + counts).astype(np.uint8), older.astype(np.uint8), *box)
+    smoothed = cv2.filter2D(counts.clip(-4, 4).astype(float), -1, np.outer([1, 2, 1], [1, 2, 1]))
+    np.testing.assert_array_equal(picture, 128 + smoothed[top:-1, left:-1])

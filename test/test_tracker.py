@@ -26,6 +26,7 @@ from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth, aligned
 from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.sync.measurements import EventStep
 
 FIELDS = ("position", "velocity", "cov", "visible", "state")
 VGA = {"width": 640, "height": 480, "moving_points": 160, "duration_s": 0.25}
@@ -285,3 +286,39 @@ def test_a_run_without_tracks_says_why(tiny_rig, caplog):
     assert "two frame cameras" in caplog.text
     with pytest.raises(InputError, match="no camera was chosen"):
         track(tiny_rig / "bag", cameras=[])
+
+
+def processed(scene, change=lambda tick: tick, after_each=lambda tracker: None, **settings):
+    recording = open_recording(scene / "bag")
+    tracker, ticks = Tracker(recording.rig, Config(**settings), read_queries(scene / "queries.csv")), []
+    for message in recording.messages():
+        for tick in tracker.synchronizer.push(message):
+            ticks.append(tracker.process(change(tick)))
+            after_each(tracker)
+    return TrackArrays.from_ticks(ticks, TrackHeader.of(recording.rig))
+
+
+def test_doing_the_chores_early_changes_no_track(tiny_rig):
+    late, early = processed(tiny_rig), processed(tiny_rig, after_each=Tracker.do_chores)
+    np.testing.assert_array_equal(late.xyz, early.xyz)
+
+
+@pytest.mark.parametrize("saving", [{"effort": 0.5}, {"is_hurried": True}])
+def test_saving_time_costs_little_accuracy(depth_scene, saving):
+    truth = Truth.read(depth_scene / "truth.npz")
+    full, saved = processed(depth_scene), processed(depth_scene, lambda tick: replace(tick, **saving))
+    assert not np.array_equal(full.xyz, saved.xyz, equal_nan=True)
+    assert score_3d(truth, saved)["AJ"] > score_3d(truth, full)["AJ"] - 4
+
+
+def test_at_a_kilohertz_each_tick_has_new_events_and_the_tracks_stay_as_good(depth_scene):
+    truth, counts = Truth.read(depth_scene / "truth.npz"), []
+
+    def count_events(tick):
+        if truth.t_ns[15] < tick.t_ns < truth.t_ns[-3]:
+            counts.append(sum(isinstance(step, EventStep) for step in tick.steps))
+        return tick
+
+    fast = processed(depth_scene, count_events, rate=1050)  # its ticks include the truth's
+    assert len(counts) > 100 and min(counts) >= 1
+    assert score_3d(truth, fast)["AJ"] > score_3d(truth, processed(depth_scene))["AJ"] - 2

@@ -168,7 +168,7 @@ def entry_distance(planes: np.ndarray, first: int, end: int, origin: Vector, ray
 
 @lean
 def find_occluders(scene: Scene, placement: np.ndarray, part: int, margin: float, found: np.ndarray) -> int:
-    """Lists and counts the other parts whose bounding spheres overlap this one's. `placement` is `parts_from_camera`."""
+    """Lists and counts the parts whose bounding spheres overlap this one's. `placement` is `parts_from_camera`."""
     count = 0
     centre = placement[part, 4, 0], placement[part, 4, 1], placement[part, 4, 2]
     distance = math.sqrt(dot(centre, centre))
