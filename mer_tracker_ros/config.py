@@ -29,6 +29,11 @@ class Config(BaseModel):
         default="classic", description="classic correlates patches; blinktrack is learned."
     )
     weights: str = Field(default="", description="A folder from mer-tracker train, in place of the shipped networks.")
+    fusion: Literal["auto", "geometric", "mer", "mer-alone"] = Field(
+        default="auto",
+        description="In 3D, mer refines the geometric tracks with MER-Tracker; auto does so with the accurate preset.",
+    )
+    fusion_weights: str = Field(default="", description="An adapter or folder from mer-tracker train --method mer.")
     follow: Literal["both", "events", "frames"] = Field(
         default="both", description="In 2D, what follows a point after the frame that gives its first look."
     )
@@ -38,8 +43,14 @@ class Config(BaseModel):
         """None unless a learned matcher is chosen."""
         return self.weights if self.matcher == "blinktrack" else None
 
+    @property
+    def learns_fusion(self) -> bool:
+        return self.preset == "accurate" if self.fusion == "auto" else self.fusion != "geometric"
+
     @model_validator(mode="after")
     def _weights_are_used(self) -> "Config":
         if self.weights and self.learned_weights is None:
             raise ValueError("weights are for a learned matcher; also set matcher to blinktrack")
+        if self.fusion_weights and not self.learns_fusion:
+            raise ValueError("fusion_weights are for the learned fusion; also set fusion to mer")
         return self

@@ -1,6 +1,7 @@
 """Trained networks, as ONNX files. ONNX Runtime is imported only when one is loaded."""
 
 import os
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +17,10 @@ _BATCH = 16  # rows; more would spill from the cache
 class Network:
     """Inputs and outputs are float32, with a row for each point. Batches of rows run on two threads."""
 
-    def __init__(self, name: str, folder: str = "") -> None:
+    def __init__(
+        self, name: str, folder: str = "", replaced: Mapping[str, np.ndarray] | None = None, batch: int = _BATCH
+    ) -> None:
+        """`replaced` are weights, by name, to use in place of the file's."""
         path = (Path(folder).expanduser() if folder else SHIPPED) / f"{name}.onnx"
         if not path.is_file():
             raise InputError(f"there is no {path}; weights are a folder that mer-tracker train has finished")
@@ -26,6 +30,11 @@ class Network:
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
+        self._batch = batch
+        # ONNX Runtime does not copy these, so they must be kept.
+        self._replaced = {key: onnxruntime.OrtValue.ortvalue_from_numpy(a) for key, a in (replaced or {}).items()}
+        for key, value in self._replaced.items():
+            options.add_initializer(key, value)
         try:
             self._session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors share no narrower base
@@ -40,10 +49,10 @@ class Network:
         """There must be at least one row."""
 
         def run(first: int) -> list[np.ndarray]:
-            return self._session.run(None, {name: rows[first : first + _BATCH] for name, rows in inputs.items()})
+            return self._session.run(None, {name: rows[first : first + self._batch] for name, rows in inputs.items()})
 
         # These networks' layers are too small for ONNX Runtime's own threads to share.
-        firsts = range(0, len(next(iter(inputs.values()))), _BATCH)
+        firsts = range(0, len(next(iter(inputs.values()))), self._batch)
         later = self._helper.map(run, firsts[(len(firsts) + 1) // 2 :])
         batches = [*map(run, firsts[: (len(firsts) + 1) // 2]), *later]
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]

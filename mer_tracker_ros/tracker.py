@@ -17,7 +17,8 @@ from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.sync.synchronizer import Synchronizer
 from mer_tracker_ros.tracking.following import Stages
 from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS
-from mer_tracker_ros.tracking.pipeline import Pipeline3D
+from mer_tracker_ros.tracking.mer.fusion import MerStage
+from mer_tracker_ros.tracking.pipeline import LearnedStage, Pipeline3D
 from mer_tracker_ros.tracking.planar.pipeline import Pipeline2D
 from mer_tracker_ros.tracking.smoothing import Smoother
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
@@ -37,6 +38,7 @@ class Tracker:
         queries: Iterable[Query] | None = None,
         *,
         stages: Stages | None = None,
+        learned: LearnedStage | None = None,
         first_id: int = 0,
     ) -> None:
         """With `queries` None the tracker chooses points itself; give an empty list to add them all later."""
@@ -50,8 +52,15 @@ class Tracker:
         self._tick_ns = 0
         if rig.dimensions == 3 and self.config.follow != "both":
             raise InputError("follow is for 2D tracking; in 3D, choose the cameras instead")
+        if rig.dimensions == 2 and (self.config.fusion.startswith("mer") or self.config.fusion_weights):
+            raise InputError("the learned fusion is for 3D tracking, but one camera without depth gives 2D tracks")
+        self._mer = MerStage(rig, self.config) if rig.dimensions == 3 and self.config.learns_fusion else None
         shared = rig, self.config, self._stage_watch, self._free_ids() if queries is None else None
-        self._pipeline = Pipeline2D(*shared) if rig.dimensions == 2 else Pipeline3D(*shared, stages or Stages())
+        self._pipeline = (
+            Pipeline2D(*shared)
+            if rig.dimensions == 2
+            else Pipeline3D(*shared, stages or Stages(), learned or self._mer)
+        )
         self._smoother = Smoother() if self.config.preset == "accurate" else None
         self.add_queries(queries or ())
 
@@ -124,10 +133,17 @@ class Tracker:
 
     def _tracked(self, ticks: Iterable[Tick]) -> list[Tracks]:
         tracks = [self.process(tick) for tick in ticks]
-        return self._smoother.push(tracks) if self._smoother else tracks
+        return self._reviewed(self._smoother.push(tracks)) if self._smoother else tracks
 
     def _held_back(self) -> list[Tracks]:
-        return self._smoother.finish() if self._smoother else []
+        return self._reviewed(self._smoother.finish()) if self._smoother else []
+
+    def _reviewed(self, smoothed: list[Tracks]) -> list[Tracks]:
+        if self._mer and smoothed:
+            self._stage_watch.start()
+            smoothed = self._mer.reviewed(smoothed)
+            self._stage_watch.lap("learned fusion")
+        return smoothed
 
     def _ticks(self, messages: Iterable[Message]) -> Iterator[Tick]:
         self._input_watch.start()

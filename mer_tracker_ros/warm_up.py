@@ -31,7 +31,10 @@ def warm_up(rig: Rig, config: Config) -> None:
         pose[0, 3] = index * _DISPARITY_PX / _FOCAL_PX
         cameras.append(Camera(str(index), _SIDE_PX, _SIDE_PX, lens, pose, "", has_frames, has_events, has_depth))
     query = Query(0, 0, (0.0, 0.0, 1.0)) if rig.dimensions == 3 else Query(0, 0, (lens.cx, lens.cy), "0")
-    tracker = Tracker(Rig(tuple(cameras)), Config(**config.model_dump(include={"matcher", "weights"})), [query])
+    learned = config.model_dump(include={"matcher", "weights"})
+    if config.learns_fusion and rig.dimensions == 3:
+        learned |= {"fusion": "mer", "fusion_weights": config.fusion_weights}
+    tracker = Tracker(Rig(tuple(cameras)), Config(**learned), [query])
     wall = cv2.blur(np.random.default_rng(0).integers(0, 256, (_SIDE_PX, _SIDE_PX), np.uint8), (3, 3))
     wall[: _SIDE_PX // 4] = wall[-_SIDE_PX // 4 :] = wall[:, : _SIDE_PX // 3] = wall[:, -_SIDE_PX // 4 :] = 128
     for step in range(26):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from test_other_sources import contents
 
-from mer_tracker_ros import InputError, open_recording
+from mer_tracker_ros import Depth, InputError, open_recording
 
 RANDOM = np.random.default_rng(0)
 EVENTS = np.vstack(
@@ -181,3 +181,27 @@ def test_damaged_timestamp_files_raise_only_input_errors(tmp_path):
         except InputError:
             refused += 1
     assert 50 < refused < 200
+
+
+def test_a_folder_of_depth_images_joins_its_frames(tmp_path):
+    write_images(tmp_path / "rgb")
+    (tmp_path / "depth").mkdir()
+    for name, values in (("1.png", np.uint16(1500)), ("2.tif", np.float32(2.5)), ("10.png", np.uint16(0))):
+        cv2.imwrite(str(tmp_path / "depth" / name), np.full((24, 32), values))
+    (tmp_path / "times.txt").write_text("1.0\n1.1\n1.2\n")
+    camera = "images: rgb, depth_images: depth, timestamps: times.txt, lens: {fx: 30, fy: 30, cx: 16, cy: 12}"
+    (rig := tmp_path / "rig.yaml").write_text(f"version: 1\ncameras:\n f: {{{camera}}}\n")
+
+    def depths(**options):
+        return [one for one in open_recording(rig, **options).messages() if isinstance(one, Depth)]
+
+    assert open_recording(rig).rig.dimensions == 3 and not depths(use_depth=False)
+    np.testing.assert_allclose(
+        [(d.t_ns / 1e9, d.depth_m[0, 0]) for d in depths()], [(1, 1.5), (1.1, 2.5), (1.2, np.nan)], 1e-6
+    )
+    cv2.imwrite(str(tmp_path / "depth/1.png"), np.ones((24, 32), np.uint8))
+    with pytest.raises(InputError, match=r"not the uint8 of .*1\.png"):
+        depths()
+    (tmp_path / "depth/1.png").unlink()
+    with pytest.raises(InputError, match="has 2 depth images, but camera f has 3 frames"):
+        depths()

@@ -1,6 +1,7 @@
 """Accuracy on recordings that the simulator did not make. `pytest -s` prints the figures."""
 
 import numpy as np
+import pytest
 
 from mer_tracker_ros import Lens, Query, track
 from mer_tracker_ros.evaluation.metrics import score_3d
@@ -35,7 +36,8 @@ def test_corners_follow_a_slider(shared):
     assert np.median(between_px) < 0.5
 
 
-def test_corners_of_a_hand_held_board(shared, tmp_path):
+@pytest.mark.parametrize("settings", [{}, {"fusion": "mer"}, {"preset": "accurate"}])
+def test_corners_of_a_hand_held_board(shared, tmp_path, settings):
     folder = shared / "real" / "charuco_4cam"
     videos = folder / "calibration" / "extrinsic"
     cameras = ", ".join(f"cam_{n}: {{video: cam_{n}.mp4}}" for n in range(4))
@@ -48,7 +50,7 @@ def test_corners_of_a_hand_held_board(shared, tmp_path):
     t_ns = np.array([round(stamps[stamps[:, 0] == index, 2].mean() * 1e9) for index in labels[:, 0]])
     corners, first = np.unique(labels[:, 1].astype(int), return_index=True)
     queries = [Query(int(n), int(t_ns[row]), tuple(labels[row, 2:])) for n, row in zip(corners, first, strict=True)]
-    tracks = track(tmp_path / "rig.yaml", queries=queries)
+    tracks = track(tmp_path / "rig.yaml", queries=queries, **settings)
     ticks, columns = np.abs(t_ns[:, None] - tracks.t_ns).argmin(axis=1), np.searchsorted(tracks.ids, labels[:, 1])
     error_m = np.nan_to_num(np.linalg.norm(tracks.xyz[ticks, columns] - labels[:, 2:], axis=1), nan=1)
     print(f"median and 90th percentile: {np.percentile(error_m * 1000, [50, 90]).round(1)} mm")

@@ -155,13 +155,19 @@ def cut_bag(source, target, end_ns):
 
 
 @pytest.mark.parametrize("cut_ms", [171.3, 210.01, 243.4, 309.9])
-@pytest.mark.parametrize(("scene", "has_queries"), [("tiny_rig", True), ("tiny_rig", False), ("tiny_davis", False)])
-def test_cutting_a_bag_short_changes_no_sample_10_ms_before_the_cut(request, tmp_path, scene, has_queries, cut_ms):
+@pytest.mark.parametrize(
+    ("scene", "has_queries", "fusion"),
+    [("tiny_rig", *case) for case in ((True, "auto"), (False, "auto"), (True, "mer"), (False, "mer"))]
+    + [("tiny_davis", False, "auto")],
+)
+def test_cutting_a_bag_short_changes_no_sample_10_ms_before_the_cut(
+    request, tmp_path, scene, has_queries, fusion, cut_ms
+):
     scene = request.getfixturevalue(scene)
     queries = scene / "queries.csv" if has_queries else None
     cut_ns = int(Truth.read(scene / "truth.npz").t_ns[0]) + round((cut_ms - 100) * 1e6)
     cut_bag(scene / "bag", tmp_path / "cut", cut_ns)
-    whole, cut = track(scene / "bag", queries=queries), track(tmp_path / "cut", queries=queries)
+    whole, cut = (track(bag, queries=queries, fusion=fusion) for bag in (scene / "bag", tmp_path / "cut"))
     early = np.flatnonzero(whole.t_ns < cut_ns - 10_000_000)
     assert cut.t_ns[-1] <= cut_ns < whole.t_ns[-1]
     assert np.isfinite(whole.position[early[-1]]).any()
@@ -226,15 +232,15 @@ def test_awkward_queries_are_tracked(tiny_rig):
     assert np.isfinite(tracks.cov[-1]).all()
 
 
-@pytest.mark.parametrize("cameras", [None, ["rgb0"], ["event0"]])
-def test_warming_up_leaves_nothing_to_compile(depth_scene, cameras):
+@pytest.mark.parametrize(("cameras", "fusion"), [(None, "mer"), (["rgb0"], "auto"), (["event0"], "auto")])
+def test_warming_up_leaves_nothing_to_compile(depth_scene, cameras, fusion):
     program = f"""
 import sys
 from numba.core import dispatcher
-from mer_tracker_ros import Tracker, open_recording
+from mer_tracker_ros import Config, Tracker, open_recording
 
 recording = open_recording(sys.argv[1], cameras={cameras}, use_depth={cameras is None})
-tracker = Tracker(recording.rig)
+tracker = Tracker(recording.rig, Config(fusion="{fusion}"))
 tracker.warm_up()
 compile = dispatcher.Dispatcher.compile
 dispatcher.Dispatcher.compile = lambda self, signature: print(self.__name__) or compile(self, signature)
@@ -250,7 +256,9 @@ def test_the_accurate_preset_smooths_the_same_ticks(depth_scene):
         "use_depth": False,
         "cameras": ["rgb0", "rgb1", "rgb2", "event0"],
     }
-    causal, smoothed = (track(depth_scene / "bag", preset=preset, **options) for preset in ("realtime", "accurate"))
+    causal, smoothed = (
+        track(depth_scene / "bag", preset=preset, fusion="geometric", **options) for preset in ("realtime", "accurate")
+    )
     np.testing.assert_array_equal(causal.t_ns, smoothed.t_ns)
     np.testing.assert_array_equal(causal.state, smoothed.state)
     truth = Truth.read(depth_scene / "truth.npz")

@@ -61,6 +61,9 @@ def evaluate(
     fingerprint = cache(_fingerprint)
     jobs, places = {}, {}
     weights = sorted(Path(protocol.config.weights).expanduser().glob("*.onnx")) if protocol.config.weights else []
+    if protocol.config.fusion_weights:
+        path = Path(protocol.config.fusion_weights).expanduser()
+        weights += sorted(path.glob("mer_*")) if path.is_dir() else [path]
     for name, scene in scenes.items():
         for run in dict.fromkeys([*files, *runs]):
             file = _track_file(files[run], name, len(scenes)) if run in files else None

@@ -12,12 +12,12 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.bag_files import in_natural_order
 from mer_tracker_ros.io.decoded import event_batches, in_order_of_arrival
 from mer_tracker_ros.io.event_files import EVENT_FILES, sensor_holding
-from mer_tracker_ros.io.frame_files import IMAGE_SUFFIXES, Images, Video
+from mer_tracker_ros.io.frame_files import IMAGE_SUFFIXES, DepthImages, Images, Video
 from mer_tracker_ros.io.rig_file import RigFile
 from mer_tracker_ros.io.source import FoundCamera, Span
 from mer_tracker_ros.io.tables import seconds_text
 from mer_tracker_ros.io.timestamps import Stamp, Stamps, check_intervals, read_timestamps
-from mer_tracker_ros.messages import Frame, Message, Transform
+from mer_tracker_ros.messages import Depth, Frame, Message, Transform
 from mer_tracker_ros.rig import Camera, Rig
 
 _BLOCKS_FOR_SIZE = 8
@@ -36,8 +36,9 @@ class _Frames:
 
     def messages(self, camera: Camera, start_ns: int, end_ns: int, colour: bool) -> Iterator[Message]:
         wanted = range(bisect.bisect_left(self.times_ns, start_ns), bisect.bisect_right(self.times_ns, end_ns))
-        for number, image in self.file.images(wanted, colour):
-            yield Frame(camera.name, self.times_ns[number], image, self.times_ns[number])
+        is_depth = isinstance(self.file, DepthImages)
+        for number, image in self.file.images(wanted, colour) if camera.has_depth or not is_depth else ():
+            yield (Depth if is_depth else Frame)(camera.name, self.times_ns[number], image, self.times_ns[number])
 
 
 class _Events:
@@ -77,11 +78,12 @@ class FilesSource:
             frames = self._frames(name, late_ns) if entry.video or entry.images else None
             size = frames.size if frames else entry.size
             events = _Events(self._claim(entry.events), late_ns, size) if entry.events else None
-            self._streams[name] = [stream for stream in (frames, events) if stream]
+            depth = self._depth(name, entry.depth_images, frames) if entry.depth_images else None
+            self._streams[name] = [stream for stream in (frames, events, depth) if stream]
             if frames and events and frames.size != events.size:
                 raise InputError(f"camera {name}'s frames and events differ in size; list them as two cameras")
             width, height = self._streams[name][0].size
-            camera = FoundCamera(name, width, height, bool(frames), bool(events))
+            camera = FoundCamera(name, width, height, bool(frames), bool(events), bool(depth))
             camera.is_rectified, camera.why_no_lens = bool(entry.rectified), "the rig file has no calibration of it"
             camera.late_ns_applied = late_ns
             self.cameras.append(camera)
@@ -117,6 +119,20 @@ class FilesSource:
             raise InputError(f"{path} does not exist")
         self._used.add(path)
         return path
+
+    def _depth(self, name: str, folder: Path, frames: _Frames | None) -> _Frames:
+        """One for each frame, in the order of their names."""
+        if frames is None:
+            raise InputError(f"the rig file's camera {name} has depth_images, so it needs a video or images")
+        path = self._claim(folder)
+        if len(files := images_in(path)) != len(frames.times_ns):
+            raise InputError(
+                f"{path} has {len(files)} depth images, but camera {name} has {len(frames.times_ns)} frames"
+            )
+        depth = _Frames(DepthImages(files), frames.times_ns)
+        if depth.size != frames.size:
+            raise InputError(f"camera {name}'s depth images and frames differ in size")
+        return depth
 
     def _frames(self, name: str, late_ns: int) -> _Frames:
         entry = self._settings.cameras[name]

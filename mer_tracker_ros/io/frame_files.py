@@ -9,7 +9,13 @@ import cv2
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.ros_images import DamagedImageError, convert_pixels, decode_picture
+from mer_tracker_ros.io.ros_images import (
+    DamagedImageError,
+    convert_pixels,
+    decode_image_file,
+    decode_picture,
+    depth_in_metres,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -59,8 +65,17 @@ class Images:
     def images(self, wanted: range, colour: bool) -> Iterator[tuple[int, np.ndarray]]:
         for number in wanted:
             try:
-                yield number, decode_picture(np.fromfile(self._files[number], np.uint8), colour)
+                yield number, self._decoded(self._files[number], colour)
             except DamagedImageError as error:
                 if not self._has_warned:
                     logger.warning(f"skipping images that do not decode, first {self._files[number]} ({error})")
                 self._has_warned = True
+
+    def _decoded(self, file: Path, colour: bool) -> np.ndarray:
+        return decode_picture(np.fromfile(file, np.uint8), colour)
+
+
+class DepthImages(Images):
+    def _decoded(self, file: Path, colour: bool) -> np.ndarray:
+        values = decode_image_file(np.fromfile(file, np.uint8), cv2.IMREAD_UNCHANGED)
+        return depth_in_metres(values, f"the {'colours' if values.ndim == 3 else values.dtype} of {file}")

@@ -32,7 +32,7 @@ from mer_tracker_ros.rig import MAX_CAMERAS, Rig
 
 RIG_FILE_SUFFIXES = (".yaml", ".yml")
 BAG_KEYS = ("frames_topic", "events_topic", "depth_topic", "camera_info_topic", "exposure_trigger")
-FILE_KEYS = ("video", "images", "events", "timestamps")
+FILE_KEYS = ("video", "images", "depth_images", "events", "timestamps")
 
 
 def _portable(path: Path) -> Path:
@@ -142,6 +142,7 @@ class CameraEntry(_Section):
     rectified: bool | None = None
     video: _PathInRecording | None = None
     images: _PathInRecording | None = None
+    depth_images: _PathInRecording | None = None
     events: _PathInRecording | None = None
     timestamps: _PathInRecording | None = None
     cam_id: int | None = None

@@ -67,8 +67,12 @@ def decode_depth(message: Any) -> np.ndarray:
         values = _compressed_depth(message)
     else:
         values = decode_image_file(_bytes(message), cv2.IMREAD_UNCHANGED)
+    return depth_in_metres(values, image_encoding(message))
+
+
+def depth_in_metres(values: np.ndarray, encoding: str) -> np.ndarray:
     if values.ndim != 2 or values.dtype not in (np.uint16, np.float32):
-        raise InputError(f"depth must be 16UC1 millimetres or 32FC1 metres, not {image_encoding(message)}")
+        raise InputError(f"depth must be 16UC1 millimetres or 32FC1 metres, not {encoding}")
     return _known_metres(np.ascontiguousarray(values), 0.001 if values.dtype == np.uint16 else 1.0)
 
 

@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.learning.blinktrack.recipe import BlinkTrack
-from mer_tracker_ros.learning.clips import Clips, make_clips
+from mer_tracker_ros.learning.mer.recipe import Mer
 from mer_tracker_ros.learning.settings import TrainSettings
 from mer_tracker_ros.learning.trainer import (
     CHECKPOINT_NAME,
@@ -26,14 +26,22 @@ from mer_tracker_ros.learning.trainer import (
 class Method(Protocol):
     """A learned method. It is made from the settings, with fresh weights."""
 
-    model: torch.nn.Module
+    @property
+    def model(self) -> torch.nn.Module: ...
 
-    def stages(self, clips: Callable[[], Clips]) -> Sequence[Stage]: ...
+    @property
+    def clip_count(self) -> int: ...
+
+    def make_clips(self, folder: Path, workers: int | None, on_done: Callable[[str], None]) -> None: ...
+
+    def read_clips(self, folder: Path, indices: Sequence[int]) -> Any: ...
+
+    def stages(self, clips: Callable[[], Any]) -> Sequence[Stage]: ...
 
     def export(self, folder: Path) -> None: ...
 
 
-METHODS: dict[str, Callable[[TrainSettings], Method]] = {"blinktrack": BlinkTrack}
+METHODS: dict[str, Callable[[TrainSettings], Method]] = {"blinktrack": BlinkTrack, "mer": Mer}
 # Told a task's name, how much of it is done, how much there is, and the latest losses.
 Reporter = Callable[[str, int, int, dict[str, float]], None]
 
@@ -50,21 +58,20 @@ def run_training(
 ) -> bool:
     """Whether this is the leading process, which alone reports and writes."""
     with joined_team(device) as team:
-        if settings.clips < team.size:
-            raise InputError(f"{team.size} processes need at least as many clips, not {settings.clips}")
         torch.manual_seed(settings.seed)
         method = METHODS[settings.method](settings)
+        if (count := method.clip_count) < team.size:
+            raise InputError(f"{team.size} processes need at least as many clips, not {count}")
         identity = settings.model_dump() | {"start_from": start_from and _load_start(method, settings, start_from)}
         data, made = data or folder / "clips", itertools.count(1)
 
         @cache
-        def clips() -> Clips:
+        def clips() -> Any:
             """Made at the first episode, so that bad settings are refused at once."""
-            count = settings.clips
             if team.rank == 0:
-                make_clips(data, count, settings.clip_width, workers, lambda _: report("clips", next(made), count, {}))
+                method.make_clips(data, workers, lambda _: report("clips", next(made), count, {}))
             team.wait()
-            return Clips(data, range(count * team.rank // team.size, count * (team.rank + 1) // team.size))
+            return method.read_clips(data, range(count * team.rank // team.size, count * (team.rank + 1) // team.size))
 
         method.model.to(team.device)
         stages = _chosen(method.stages(clips), settings.stages)
@@ -93,5 +100,7 @@ def _load_start(method: Method, settings: TrainSettings, path: Path) -> str:
     theirs = record["settings"]["method"], record["settings"]["size"]
     if theirs != (settings.method, settings.size):
         raise InputError(f"{path} is of {theirs[0]} at size {theirs[1]}, not {settings.method} at size {settings.size}")
+    if bool(record["settings"].get("adapt_to")) != bool(settings.adapt_to):
+        raise InputError(f"{path}: an adapter can only start from an adapter, and a base from a base")
     load_weights(method.model, tensors)
     return digest

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 class TrainSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    method: Literal["blinktrack"] = Field(default="blinktrack", description="What to train.")
+    method: Literal["blinktrack", "mer"] = Field(default="blinktrack", description="What to train.")
     size: Literal["small", "paper"] = Field(
         default="small", description="small is the shipped size; paper needs a GPU."
     )
@@ -19,3 +19,12 @@ class TrainSettings(BaseModel):
     learning_rate: float = Field(default=0.004, gt=0, le=1, description="At its peak.")
     clips: int = Field(default=288, ge=1, le=100_000, description="Simulated clips; the processes share them out.")
     clip_width: int = Field(default=320, ge=64, le=1280, description="In pixels; the height is three quarters of it.")
+    scenes: int = Field(default=48, ge=1, le=100_000, description="For mer, in place of clips: simulated 3D scenes.")
+    variants: int = Field(default=3, ge=1, le=100, description="For mer: runs of each scene, with other points.")
+    adapt_to: str = Field(default="", description="For mer: a rig file or recording to train a small adapter for.")
+
+    @model_validator(mode="after")
+    def _adapts_what_is_shipped(self) -> "TrainSettings":
+        if self.adapt_to and (self.method, self.size) != ("mer", "small"):
+            raise ValueError("an adapter is for the shipped MER-Tracker; set method to mer and size to small")
+        return self

@@ -204,7 +204,7 @@ def _resumed(folder: Path, settings: Mapping[str, Any]) -> tuple[dict[str, Any],
         }, {}
     record, tensors = read_checkpoint(path)
     for key, value in settings.items():
-        if (stored := record["settings"].get(key)) != value:
+        if (stored := record["settings"].get(key, value)) != value:
             raise InputError(f"{path.parent} holds a run whose {key} is {stored}, not {value}; choose another folder")
     return record, tensors
 

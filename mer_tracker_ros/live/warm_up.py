@@ -21,9 +21,9 @@ _DAVIS = Camera("a", 64, 64, Lens(64, 64, 32, 32), np.eye(4), has_frames=True, h
 _WITH_DEPTH = replace(_DAVIS, name="b", has_depth=True)
 
 
-def warm_up_matcher(config: Config) -> None:
-    """The learned one is loaded only where it is chosen."""
-    if config.learned_weights is not None:
+def warm_up_networks(config: Config) -> None:
+    """They are loaded only where they are chosen."""
+    if config.learned_weights is not None or config.learns_fusion:
         for cameras in ((_DAVIS,), (_DAVIS, _WITH_DEPTH)):
             warm_up(Rig(cameras), config)
 

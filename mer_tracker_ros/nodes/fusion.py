@@ -22,7 +22,7 @@ from mer_tracker_ros.live.health import Status
 from mer_tracker_ros.live.remote import RemoteError, StandIn
 from mer_tracker_ros.live.session import Session
 from mer_tracker_ros.live.settings import PointSettings
-from mer_tracker_ros.live.warm_up import warm_up_matcher
+from mer_tracker_ros.live.warm_up import warm_up_networks
 from mer_tracker_ros.messages import TrackState
 from mer_tracker_ros.msg import PointTrack3D
 from mer_tracker_ros.nodes.consumers import Consumers
@@ -51,7 +51,7 @@ _TRACKS_QUEUE = 100
 class FusionNode:
     def __init__(self, new_stages: Callable[[], Stages]) -> None:
         self.node = node = new_node("fusion_3d")
-        warm_up_matcher(config := declare_config(node))
+        warm_up_networks(config := declare_config(node))
         self._session = Session(config, declare(node, PointSettings), new_stages)
         self._consumers, self._diagnostics = Consumers(node, self._session, self._lookup), Diagnostics(node)
         self._tracks = node.create_publisher(PointTrack3D, "tracks", _TRACKS_QUEUE)

@@ -18,6 +18,8 @@ _COMMON = {
     "frame": ("", "The tracks' frame; by default odom, or the root of the TF tree"),
     "queries": ("", "A table of points; by default the tracker chooses them"),
     "matcher": ("", "classic or blinktrack; by default classic"),
+    "fusion": ("", "geometric or mer; by default geometric"),
+    "fusion_weights": ("", "An adapter or folder from mer-tracker train --method mer"),
     "params_file": ("", "A ROS parameter file for the tracker's nodes"),
     "namespace": ("mer_tracker", "Of the tracker's topics and services"),
 }
@@ -71,7 +73,8 @@ def existing_file(path: str | Path) -> str:
 
 def tracker_nodes(given: dict[str, str], defaults: dict[str, Any] | None = None) -> list[Node]:
     executables = _SEPARATE if is_on(given, "separate") else ("tracker",)
-    nodes = [node(given, name, "matcher", defaults=defaults, on_exit=Shutdown()) for name in executables]
+    learned = "matcher", "fusion", "fusion_weights"
+    nodes = [node(given, name, *learned, defaults=defaults, on_exit=Shutdown()) for name in executables]
     nodes.append(node(given, "display"))
     if is_on(given, "rviz"):
         layout = str(get_package_share_path(PACKAGE) / "rviz" / "tracks.rviz")

@@ -35,10 +35,13 @@ def scene_settings(spec: SceneSpec, rig: Rig | None = None) -> dict[str, Any]:
 
 
 def simulate_scene(settings: dict[str, Any], folder: Path) -> None:
-    rig = None
-    if "rig" in settings:
-        rig = Rig(tuple(map(_camera, settings["rig"]["cameras"])), settings["rig"]["frame"])
-    write_recording(Simulation(SceneSpec(**settings["scene"]), rig), folder)
+    write_recording(Simulation(SceneSpec(**settings["scene"]), rig_of(settings)), folder)
+
+
+def rig_of(settings: dict[str, Any]) -> Rig | None:
+    """The rig that `scene_settings` was given."""
+    rig = settings.get("rig")
+    return rig and Rig(tuple(map(_camera, rig["cameras"])), rig["frame"])
 
 
 def video_settings(path: Path, spec: SceneSpec, fps: float | None) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The order of work in 3D tracking: what happens at each tick, frame and query."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from mer_tracker_ros.calibration.self_calibration import SelfCalibration
@@ -14,6 +14,8 @@ from mer_tracker_ros.tracking.chores import Chores
 from mer_tracker_ros.tracking.following import Follower, Stages
 from mer_tracker_ros.tracking.image_relocalizer import Findings
 from mer_tracker_ros.tracking.lifting import SAME_MOMENT_NS, Snapshot
+from mer_tracker_ros.tracking.mer.geometry import describe
+from mer_tracker_ros.tracking.mer.sightings import Describer
 from mer_tracker_ros.tracking.parts import Points
 from mer_tracker_ros.tracking.query_queue import QueryQueue
 from mer_tracker_ros.tracking.recent_images import RecentImages
@@ -29,12 +31,21 @@ from mer_tracker_ros.tracking.support import give_support, rested_at, wanting_su
 _MISALIGNMENT_S3 = 3e-7
 _SETTLED_SHARE = 0.5
 
+LearnedStage = Callable[[Tick, Tracks, Describer], Tracks]
+
 
 class Pipeline3D:
     def __init__(
-        self, rig: Rig, config: Config, stopwatch: Stopwatch, free_ids: Iterator[int] | None, stages: Stages
+        self,
+        rig: Rig,
+        config: Config,
+        stopwatch: Stopwatch,
+        free_ids: Iterator[int] | None,
+        stages: Stages,
+        learned: LearnedStage | None,
     ) -> None:
         """With `free_ids` it chooses points itself."""
+        self._learned = learned
         self._stopwatch, self._latency_ns = stopwatch, round(config.latency_ms * 1e6)
         self._phases = phases_of(rig, config)
         self._has_events = any(camera.has_events for camera in rig.cameras)
@@ -70,8 +81,12 @@ class Pipeline3D:
             outlook = self._fusion.outlook(self._kalman.estimate(t_ns, self._latency_ns))
             self._add_points(self._queries.place(group, tick, self._images.nearest(t_ns), outlook))
         self._untidy = tick
-        tracks = self._fusion.tracks(tick, self._kalman.estimate(tick.t_ns, self._latency_ns))
+        motion = self._kalman.estimate(tick.t_ns, self._latency_ns)
+        tracks = self._fusion.tracks(tick, motion)
         self._stopwatch.lap("3D fusion")
+        if self._learned:
+            tracks = self._learned(tick, tracks, partial(describe, self._fusion, motion))
+            self._stopwatch.lap("learned fusion")
         return tracks
 
     def do_chores(self) -> None:

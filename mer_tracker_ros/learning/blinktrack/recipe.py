@@ -1,7 +1,7 @@
 """BlinkTrack's stages of training, and its exported networks."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from mer_tracker_ros.learning.blinktrack.event_module import EventModule
 from mer_tracker_ros.learning.blinktrack.image_module import ImageModule
 from mer_tracker_ros.learning.blinktrack.layers import Measurement
 from mer_tracker_ros.learning.blinktrack.rollouts import event_losses, image_losses
-from mer_tracker_ros.learning.clips import Clips
+from mer_tracker_ros.learning.clips import Clips, make_clips
 from mer_tracker_ros.learning.export import export_network
 from mer_tracker_ros.learning.settings import TrainSettings
 from mer_tracker_ros.learning.trainer import Episode, Stage
@@ -24,6 +24,13 @@ class BlinkTrack:
         self.events = EventModule(event_module.SMALL if is_small else event_module.PAPER)
         self.images = ImageModule(image_module.SMALL if is_small else image_module.PAPER)
         self.model: nn.Module = nn.ModuleDict({"events": self.events, "images": self.images})
+        self.clip_count = settings.clips
+
+    def make_clips(self, folder: Path, workers: int | None, on_done: Callable[[str], None]) -> None:
+        make_clips(folder, self.clip_count, self._settings.clip_width, workers, on_done)
+
+    def read_clips(self, folder: Path, indices: Sequence[int]) -> Clips:
+        return Clips(folder, indices)
 
     def stages(self, clips: Callable[[], Clips]) -> list[Stage]:
         """The paper's three, and one in which the whole event module learns through the filter."""

@@ -1,0 +1,1 @@
+"""MER-Tracker's networks, and how they are trained."""
