@@ -8,7 +8,7 @@ import numpy as np
 
 from mer_tracker_ros.calibration.event_lag import SAMPLE_SIZE, view_velocities
 from mer_tracker_ros.geometry.matrices import block
-from mer_tracker_ros.geometry.rigid import row_of
+from mer_tracker_ros.geometry.rigid import Vector, dot, map_transposed, row_of, unit, vector_at
 from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S, EventStep, Viewpoint
 from mer_tracker_ros.tracking.event_images import choose_width, slice_pair
@@ -26,6 +26,7 @@ from mer_tracker_ros.tracking.scene import (
     Outlook,
     Scene,
     camera_from_part,
+    camera_from_world,
     parts_from_camera,
     pixel_of,
     visible_surfels,
@@ -41,6 +42,7 @@ _ENOUGH_ACTIVITY, _MIN_ACTIVITY = 0.35, 0.08
 _INDEPENDENT_MATCHES = 20.0
 _MIN_INLIERS, _GOOD_SHARE = 5, 0.4
 _MOVING_CHI2 = 30.0
+_ONE_DIRECTION, _RAY_SLACK_PER_S = 0.9, 3.0  # the second in the distance to the camera
 
 
 class EventSettings(NamedTuple):
@@ -66,6 +68,7 @@ class _Tally(NamedTuple):
     quiet_views: np.ndarray
     busy_views: np.ndarray
     widest: np.ndarray
+    sights: np.ndarray  # [P, 4]: the sum over its matches of the direction from their camera, and a distance
 
 
 class EventPatchTracker:
@@ -86,7 +89,7 @@ class EventPatchTracker:
         rows, inliers = np.empty((parts, samples * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
         unsettled = wanted.copy()
         for settings in (_NEAR, _WIDE):
-            tally = _Tally(unsettled, inliers, *np.zeros((5, parts), np.int64))
+            tally = _Tally(unsettled, inliers, *np.zeros((5, parts), np.int64), np.zeros((parts, 4)))
             for view in step.views:
                 first = tally.matched.copy()
                 slices = view.viewpoint, view.sums, view.intact_slices
@@ -148,9 +151,14 @@ def _match_view(
         key = Shot(earlier, float(left), float(top), 1.0, viewpoint, mean, (1 - 1.5 * width) * _SLICE_S, 0.0)
         shot = Shot(newest, float(left), float(top), 1.0, viewpoint, mean, (1 - 0.5 * width) * _SLICE_S, 0.0)
         out = Matches(rows[part], spare.surfel, spare.depth_gradient, spare.tilt)
+        earlier_matches = tally.matched[part]
         tally.matched[part] = match_surfels(
             scene, part, surfels, key, shot, settings.match, width * _SLICE_S, scratch, out, tally.matched[part]
         )
+        sight = map_transposed(camera_from_world(viewpoint, 0.0), row_of(placement[part], 4))
+        for axis, share in enumerate(unit(sight)):
+            tally.sights[part, axis] += share * (tally.matched[part] - earlier_matches)
+        tally.sights[part, 3] = math.sqrt(dot(sight, sight))
         tally.tried[part] += len(surfels)
         tally.busy_views[part] += 1
         tally.widest[part] = max(tally.widest[part], width)
@@ -177,6 +185,9 @@ def _fit_rates(
             if fit.inliers >= needed and not (resting[part] and (tally.unsettled[part] or not _shows_motion(fit))):
                 tally.inliers[part] = fit.inliers
                 evidence.kind[part] = MEASURED
+                sight = row_of(tally.sights, part)
+                if dot(sight, sight) > (_ONE_DIRECTION * tally.matched[part]) ** 2:
+                    _forget_along(fit, unit(sight), _RAY_SLACK_PER_S * tally.sights[part, 3])
                 # Wide slices overlap from step to step, so each step brings only a share of new events.
                 for i in range(PART_DOF):
                     evidence.around[part, i] = prior.mean[part, PART_DOF + i]
@@ -185,6 +196,20 @@ def _fit_rates(
                         evidence.information[part, i, j] = fit.information[i, j] / tally.widest[part]
         unexplained += tally.unsettled[part]
     return unexplained
+
+
+@kernel
+def _forget_along(fit: Fit, ray: Vector, sigma: float) -> None:
+    """Seen from one side, speed along the ray shows only as growth. Its errors repeat, and would run away."""
+    coupled = np.empty(PART_DOF)
+    for i in range(PART_DOF):
+        coupled[i] = dot(row_of(fit.information, i), ray)
+    scale = 1 / (dot(vector_at(coupled, 0), ray) + 1 / sigma**2)
+    pull = dot(vector_at(fit.pull, 0), ray)
+    for i in range(PART_DOF):
+        fit.pull[i] -= coupled[i] * scale * pull
+        for j in range(PART_DOF):
+            fit.information[i, j] -= coupled[i] * scale * coupled[j]
 
 
 @lean

@@ -37,7 +37,7 @@ PART_DYNAMICS = Dynamics(
 )
 _USUAL_NOISE = np.array([25.0, 1500.0, 100.0])[_GROUPS]  # per s^3, with lengths in the distance to the cameras
 
-_RELAX_EVERY_NS = 25_000_000
+_RELAX_EVERY_NS, _RELAXATIONS = 25_000_000, 2
 _HINGE_MEMORY = 600.0  # in matches
 _DOUBT_GAIN, _OVERDUE_DOUBT = 0.15, 0.65
 _PROVEN_TRAVEL_PX, _PROVEN_AFTER_NS = 6.0, 100_000_000  # by then the scout has had its chance
@@ -134,7 +134,8 @@ class Fusion3D:
                 absorb(shape.belief, surface.trust, findings.corrections[part])
                 if evidence.t_ns - shape.relaxed_ns > _RELAX_EVERY_NS:
                     shape.relaxed_ns = evidence.t_ns
-                    relax(surface.xyz, surface.normal, surface.sigma_m, shape.belief)
+                    for _ in range(_RELAXATIONS):
+                        relax(surface.xyz, surface.normal, surface.sigma_m, shape.belief)
                     relaxed[part] = True
                     refit_planes(surface.planes, surface.xyz)
         if relaxed.any():

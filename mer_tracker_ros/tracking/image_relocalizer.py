@@ -34,6 +34,7 @@ from mer_tracker_ros.tracking.turn_search import likely_poses
 
 _MAX_RADIUS_PX = 100.0  # a part that looks larger is matched at a lower resolution
 _MIN_SHARE = 0.2
+_SURPRISE = 8.0  # in standard deviations
 _REFINING_SHARE = 0.4  # under this the pose is too doubtful to correct the surface by
 _RECOVERY_SPREAD, _RECOVERY_SHARE, _RECOVERY_INLIERS = 0.25, 0.38, 25
 _INDEPENDENT_DEPTHS = 10.0
@@ -80,9 +81,10 @@ class ImageRelocalizer:
                 findings.residuals.append(residuals_of(scene, part, pairings, found, mean, cov))
             findings.anchored[part] = found.is_anchored
             _record(findings.evidence, part, found.around, found.fit)
-            # A part that was thought to rest has covered this distance within about one frame.
-            if not any(mean[PART_DOF:].tolist()):
-                jump = pose_offset(found.mean, mean)
+            # A part that was thought to rest, or to be surely elsewhere, has gone astray within about one frame.
+            jump = pose_offset(found.mean, mean)
+            is_surprise = jump[:3].dot(jump[:3]) > _SURPRISE**2 * (prior.cov[part, :3, :3].trace() + pixel_m**2)
+            if is_surprise or not any(mean[PART_DOF:].tolist()):
                 findings.evidence.jump[part] = np.concatenate([jump, jump / step.views[0].period_s])
             if found.share > _REFINING_SHARE:
                 sigma_m = scene.sigma_m[scene.first_surfel[part] :]

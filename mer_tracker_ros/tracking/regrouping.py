@@ -15,7 +15,7 @@ from mer_tracker_ros.tracking.still_world import CHANGED, SAME, UNKNOWN
 
 _LEFT_BEHIND_PX = 6.0
 _MIN_LEAVERS = 3
-_HINGE_GAIN, _LIMB_HINGE_GAIN = 0.35, 0.08  # a limb loses little by a cut across it
+_HINGE_GAIN, _LIMB_HINGE_GAIN = 0.35, 0.035  # a limb loses little by a cut across it
 _LIMB_LENGTH = 1.6  # in widths
 _MIN_PIECE_POINTS, _MIN_PIECE_PX = 10, 25.0
 
