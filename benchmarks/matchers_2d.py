@@ -16,6 +16,7 @@ from mer_tracker_ros.sim.layers import LayeredScene
 from mer_tracker_ros.sim.simulation import Simulation
 from mer_tracker_ros.sim.suites import suite
 from mer_tracker_ros.tracking.planar import pipeline
+from mer_tracker_ros.tracking.planar.fusion import Evidence
 from mer_tracker_ros.tracking.planar.learned import LearnedMatcher
 from mer_tracker_ros.tracking.planar.neighbours import Neighbours
 
@@ -35,15 +36,15 @@ EVERY_NTH_POINT = 2
 class NaiveMatcher(LearnedMatcher):
     """No filter: each measurement replaces the position or the velocity, however doubtful it is."""
 
-    def _record(self, evidence, rows, found, max_doubt):
+    def _record(self, evidence, what, rows, found, max_doubt):
         exact = found._replace(cov=np.broadcast_to(1e-4 * np.eye(2), found.cov.shape))
-        super()._record(evidence, rows, exact, np.inf)
+        super()._record(evidence, what, rows, exact, np.inf)
         return found.doubt < max_doubt
 
 
 class NoNeighbours(Neighbours):
-    def measure(self, t_ns, motion, is_seen, period_s):
-        return super().measure(t_ns, motion, np.zeros_like(is_seen), period_s)
+    def measure(self, t_ns, states, points, seen_ns, period_s):
+        return Evidence.blank(t_ns, len(points))
 
 
 def tracked(learned=LearnedMatcher, neighbours=Neighbours, **settings):

@@ -21,13 +21,30 @@ THEIRS = {"EventCombinedLKTracker": "both", "EventFeatureLKTracker": "events", "
 RATE_HZ, CORNERS, POINTS = 150, 64, 100
 
 
+def columns_of(events):
+    return events.t_ns, events.x, events.y, events.polarity
+
+
+def in_batches(window):
+    """Every tracker gets the same messages: the frames, and the events once a tick."""
+    held, due_ns = [], 0
+    for message in window.messages:
+        if not isinstance(message, Events):
+            yield message
+            continue
+        held.append(columns_of(message))
+        if message.t_ns[-1] >= due_ns:
+            yield Events(message.camera, *map(np.concatenate, zip(*held, strict=True)))
+            held, due_ns = [], (int(message.t_ns[-1]) * RATE_HZ // 10**9 + 1) * 10**9 // RATE_HZ
+
+
 def ours(window, starts, **settings):
     """Tracks by id, as rows of time and pixel, and the CPU seconds per row."""
     queries = [Query(id_, int(t_ns), (u, v), window.rig.names[0]) for id_, (t_ns, u, v) in starts.items()]
     tracker = Tracker(window.rig, Config(rate=RATE_HZ, **settings), queries)
     tracker.warm_up()
-    began = time.process_time()
-    ticks = [tick for message in window.messages for tick in tracker.push(message)]
+    messages, began = list(in_batches(window)), time.process_time()
+    ticks = [tick for message in messages for tick in tracker.push(message)]
     spent_s, tracks = time.process_time() - began, defaultdict(list)
     for tick in ticks:
         for id_, uv in zip(tick.ids.tolist(), tick.position.tolist(), strict=True):
@@ -46,16 +63,11 @@ def theirs(window, name):
     if name == "EventFeatureLKTracker":
         tracker.setFramerate(RATE_HZ)
     tracker.setMaxTracks(POINTS)
-    store, due_ns = dv.EventStore(), 0
-    for message in window.messages:
+    for message in in_batches(window):
         if isinstance(message, Events):
-            for t_ns, x, y, on in zip(
-                *(c.tolist() for c in (message.t_ns, message.x, message.y, message.polarity)), strict=True
-            ):
-                store.push_back(t_ns // 1000, x, y, bool(on))
-            if t_ns >= due_ns:
-                inputs.append(store)
-                store, due_ns = dv.EventStore(), (t_ns * RATE_HZ // 10**9 + 1) * 10**9 // RATE_HZ
+            inputs.append(dv.EventStore())
+            for t_ns, x, y, on in zip(*(column.tolist() for column in columns_of(message)), strict=True):
+                inputs[-1].push_back(t_ns // 1000, x, y, bool(on))
         elif isinstance(message, Frame) and name == "EventCombinedLKTracker":
             inputs.append(dv.Frame(message.t_ns // 1000, message.image))
     began, results = time.process_time(), []
@@ -119,12 +131,13 @@ def main():
         "| Tracker | Tracks | Lasted, % | Scatter, px (by second) | From the start, px | Depth, m | CPU µs per update |"
     )
     for label, by_second in scores.items():
-        lasted, error_px, _, depth_m, scatter_px = np.array(list(itertools.chain(*by_second))).T
+        lasted, error_px, depth_m, scatter_px = np.array(list(itertools.chain(*by_second))).T
         each = ", ".join(f"{np.median([score.scatter_px for score in second]):.2f}" for second in by_second if second)
         low_m, high_m = np.percentile(depth_m[lasted > 0], [10, 90])
         print(
             f"| {label} | {len(lasted)} | {100 * lasted.mean():.0f} | {np.median(scatter_px):.2f} ({each}) "
-            f"| {np.median(error_px):.2f} | {low_m:.1f} to {high_m:.1f} | {1e6 * np.median(costs_s[label]):.1f} |"
+            f"| {np.median(error_px):.2f} | {low_m:.1f} to {high_m:.1f} "
+            f"| {1e6 * np.median(costs_s[label]):.1f} ({', '.join(f'{1e6 * cost:.1f}' for cost in costs_s[label])}) |"
         )
 
 

@@ -7,6 +7,12 @@ import pytest
 from mer_tracker_ros import Camera, Config, Events, Frame, Query, Rig, TrackArrays, Tracker
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.tracking.motion import MEASURED
+from mer_tracker_ros.tracking.planar.dynamics import DYNAMICS, usual_noise
+from mer_tracker_ros.tracking.planar.event_flow import at_rest
+from mer_tracker_ros.tracking.planar.fusion import STATE, Evidence, PointFusion
+from mer_tracker_ros.tracking.planar.neighbours import Neighbours
+from mer_tracker_ros.tracking.planar.points import new_points
 
 NOISE = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(300, 400)), (0, 0), 2)
 WALL = (128 + 45 * NOISE / NOISE.std()).clip(15, 255).astype(np.float32)
@@ -66,6 +72,42 @@ def test_chooses_corners_itself(has_frames, within_px):
     tracks = run(has_frames, True, None)
     assert tracks.visible[-5].sum() > 50
     assert np.median(errors_px(tracks)[tracks.visible]) < within_px
+
+
+def test_neighbours_carry_a_hidden_point_round_a_turn():
+    """They are of two bodies, and only the point's own may count."""
+    rng, neighbours, period_s = np.random.default_rng(0), Neighbours(), 0.013
+    start, turns = rng.uniform(-40, 40, 40) + 1j * rng.uniform(-40, 40, 40), np.arange(40) % 3 != 1
+    start[0] = 30  # coasting would miss by 17 px
+    kalman, points = PointFusion(DYNAMICS, usual_noise(320)), new_points(0, np.arange(40))
+    kalman.add(0, uv := np.column_stack([start.real, start.imag]))
+    neighbours.add(uv)
+    for step in range(1, 40):
+        t_ns, turned = round(step * period_s * 1e9), start * np.exp(3j * step * period_s)
+        true = np.column_stack(
+            [np.where(turns, turned, start + 200 * step * period_s), np.where(turns, 3j * turned, 200)]
+        )
+        points["in_sight"][0] = step < 12
+        evidence = Evidence.blank(t_ns, 40)
+        evidence.rows["kind"], evidence.rows["cov"] = MEASURED * points["in_sight"][:, None], 0.01 * np.eye(2)
+        evidence.rows["value"] = true.view(float).reshape(-1, 2, 2)
+        kalman.update(evidence)
+        kalman.update(neighbours.measure(t_ns, kalman.estimate(t_ns), points, 0, period_s))
+    assert np.linalg.norm(kalman.estimate(t_ns)["mean"][0, :2] - true.view(float)[0, :2]) < 1
+
+
+@pytest.mark.parametrize("size", [(9, 9), (40, 30)])
+def test_rest_is_the_lack_of_paired_events_also_at_the_border(size):
+    rng, states = np.random.default_rng(0), np.zeros(200, STATE)
+    counts, oldest = rng.choice([-1, 0, 1], size, p=[0.1, 0.8, 0.1]), rng.choice([0, 255], size)
+    states["mean"][:, :2] = rng.integers(-10, 50, (200, 2))
+    pairs = np.zeros(size, int)
+    pairs[1:, 1:] = (counts[1:, 1:] * [counts[:-1, 1:], counts[1:, :-1]] > 0).sum(0)
+    pairs.ravel()[-16:] = 0  # lanes do not read the image's last few pixels
+    y, x = np.indices(size)
+    near = [(abs(x - u) <= 6) & (abs(y - v) <= 6) for u, v in states["mean"][:, :2]]
+    resting = at_rest((oldest + counts).astype(np.uint8), oldest.astype(np.uint8), states)
+    assert np.mean(resting == [pairs[box].sum() < 4 for box in near]) > 0.97
 
 
 def test_the_event_module_holds_on_to_the_first_frame():

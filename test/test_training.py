@@ -27,9 +27,9 @@ from mer_tracker_ros.learning.trainer import (  # noqa: E402
     train,
 )
 from mer_tracker_ros.networks import Network  # noqa: E402
-from mer_tracker_ros.tracking.motion import MEASURED, no_evidence  # noqa: E402
+from mer_tracker_ros.tracking.motion import MEASURED  # noqa: E402
 from mer_tracker_ros.tracking.planar.dynamics import DYNAMICS  # noqa: E402
-from mer_tracker_ros.tracking.planar.fusion import PointFusion  # noqa: E402
+from mer_tracker_ros.tracking.planar.fusion import PLACE, RATE, Evidence, PointFusion  # noqa: E402
 
 ALONE = Team(0, 1, torch.device("cpu"))
 torch.set_num_threads(1)
@@ -46,21 +46,22 @@ def data(tmp_path_factory):
 def test_the_filter_agrees_with_the_live_one(seed):
     """Which gets the same measurements out of order."""
     rng, count, noise = np.random.default_rng(seed), 5, 2e5
-    start, live, steps = rng.uniform(0, 100, (count, 2)), PointFusion(DYNAMICS), []
-    live.add(0, start, np.full((count, 2), noise))
+    start, live, steps = rng.uniform(0, 100, (count, 2)), PointFusion(DYNAMICS, noise), []
+    live.add(0, start)
     twin = Filter.newborn(torch.zeros(count).double(), torch.tensor(start), noise, DYNAMICS)
     for t_ns in np.cumsum(rng.integers(10**5, 10**7, 30)).tolist():
         root, used = rng.normal(size=(count, 2, 2)), rng.random(count) < 0.7
         uv, cov = start + t_ns * 2e-7 + rng.normal(size=(count, 2)), root @ root.transpose(0, 2, 1) + 0.01 * np.eye(2)
         on_rate = bool(rng.random() < 0.3)
         twin = twin.updated(*map(torch.tensor, (np.full(count, t_ns / 1e9), uv, cov, used)), on_rate)
-        empty = no_evidence(t_ns, on_rate, count, 2)
-        steps.append(empty._replace(kind=MEASURED * used, around=uv, information=np.linalg.inv(cov)))
+        steps.append(Evidence.blank(t_ns, count))
+        for field, value in (("kind", MEASURED * used), ("value", uv), ("cov", cov)):
+            steps[-1].rows[field][:, RATE if on_rate else PLACE] = value
     for index in rng.permutation(len(steps)):
         live.update(steps[index])
     expected, twin = live.estimate(400_000_000), twin.predicted(torch.tensor([0.4] * count, dtype=torch.float64))
-    np.testing.assert_allclose(twin.mean, expected.mean, rtol=1e-6)
-    np.testing.assert_allclose(twin.cov, expected.cov, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(twin.mean, expected["mean"], rtol=1e-6)
+    np.testing.assert_allclose(twin.cov, expected["cov"], rtol=1e-6, atol=1e-6)
 
 
 def test_gradients_pass_through_the_filter():

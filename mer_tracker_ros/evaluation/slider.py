@@ -13,12 +13,12 @@ from mer_tracker_ros.tracking.corners import find_corners
 
 _SPAN_NS, _LEAD_S = NS_PER_S, 0.15
 _BORDER_PX = 8
+_MAX_DEPTH_M = 10.0  # a track that stands still fits a line perfectly, but at a depth that no room has
 
 
 class SliderScore(NamedTuple):
     lasted: bool
     error_px: float  # the mean over the samples that it has
-    last_error_px: float
     depth_m: float
     scatter_px: float  # the root mean square about the best line, which need not pass through the start
 
@@ -64,4 +64,7 @@ class SliderWindow:
         off_px = moved_px - moved_px.mean(0)
         off_px[:, 0] -= line @ np.linalg.pinv(line) @ off_px[:, 0]
         scatter_px = np.nan_to_num(np.sqrt((off_px**2).sum(1).mean()), nan=np.inf)
-        return SliderScore(lasted, errors_px.mean(), errors_px[-1], -lens.fx / (px_per_m - 1e-9), scatter_px)
+        depth_m = -lens.fx / (px_per_m - 1e-9)
+        if lasted and not 0 < depth_m < _MAX_DEPTH_M:
+            return SliderScore(lasted, np.inf, depth_m, np.inf)
+        return SliderScore(lasted, errors_px.mean(), depth_m, scatter_px)

@@ -11,19 +11,20 @@ _STATES = np.array([TrackState.TRACKED, TrackState.PREDICTED, TrackState.LOST], 
 
 class Lifetime:
     def __init__(self) -> None:
-        self._frame_period_s = 0.2  # until a camera has shown its rate
+        self.note_frame_period(0.2)  # until a camera has shown its rate
 
     def note_frame_period(self, period_s: float) -> None:
         """The wait for the next frame is no lack of evidence."""
         self._frame_period_s = min(period_s, _MAX_FRAME_PERIOD_S)
+        # After how long without evidence a track is predicted, is lost and ends.
+        self.limits_ns = tuple(round((self._frame_period_s + s) * NS_PER_S) for s in (_PREDICTED_S, _LOST_S, _ENDED_S))
 
     def states(self, since_evidence_ns: np.ndarray) -> np.ndarray:
-        limits_ns = [round((self._frame_period_s + limit_s) * NS_PER_S) for limit_s in (_PREDICTED_S, _LOST_S)]
-        return _STATES[np.array(limits_ns).searchsorted(since_evidence_ns)]
+        return _STATES[np.array(self.limits_ns[:2]).searchsorted(since_evidence_ns)]
 
     def is_overdue(self, since_evidence_ns: np.ndarray) -> np.ndarray:
         """From then on, only an old picture can confirm that a part has been found again."""
         return since_evidence_ns > round((self._frame_period_s + _OVERDUE_S) * NS_PER_S)
 
     def has_ended(self, since_evidence_ns: np.ndarray) -> np.ndarray:
-        return since_evidence_ns > round((self._frame_period_s + _ENDED_S) * NS_PER_S)
+        return since_evidence_ns > self.limits_ns[2]

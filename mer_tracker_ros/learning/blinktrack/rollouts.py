@@ -15,7 +15,6 @@ from mer_tracker_ros.learning.clips import Clips
 from mer_tracker_ros.learning.trainer import Losses
 from mer_tracker_ros.tracking.blinktrack.conventions import (
     ITERATIONS,
-    MAX_EVENT_DOUBT,
     MAX_IMAGE_DOUBT,
     RATE_SPAN_S,
     STEP_S,
@@ -34,6 +33,7 @@ _FRAMES = 8  # of an episode of frames
 _EVENT_REACH_PX, _IMAGE_REACH_PX, _FOUND_PX = 6.0, 28.0, 3.0
 _LOOK_AHEAD_S = 0.02  # the filter is scored this far ahead too, so that its velocity counts
 _TURN_ARM_PX = 4.0
+_MAX_EVENT_DOUBT = 0.6  # of the measurements that the filter takes
 
 
 class _Points:
@@ -189,7 +189,7 @@ def event_losses(
                 of_rate = _uncertainty_losses(rate, rate_miss, counted)
                 of_place = _uncertainty_losses(found, points.tensor(miss), counted)
                 losses |= {name: loss + 0.5 * of_rate[name] for name, loss in of_place.items()}
-                used, rate_used = (_array(one.doubt_logit.sigmoid()) < MAX_EVENT_DOUBT for one in (found, rate))
+                used, rate_used = (_array(one.doubt_logit.sigmoid()) < _MAX_EVENT_DOUBT for one in (found, rate))
                 points.fuse_rate(mean[:, 2:], warps, rate.shift, rate.cov, rate_used)
                 losses["filtered"] = points.fuse(uv, warps, found.shift, found.cov, used)
             else:

@@ -8,8 +8,7 @@ SLICES_PER_STEP = 2  # of the event module
 STEP_S = SLICES_PER_STEP / SLICES_PER_S
 RATE_SPAN_S = 8 / SLICES_PER_S  # it gives the error of a rate as the shift that this long would make
 ITERATIONS = 2  # of the image module
-# A measurement that a module doubts more than this is not used.
-MAX_EVENT_DOUBT, MAX_IMAGE_DOUBT = 0.6, 0.5
+MAX_IMAGE_DOUBT = 0.5  # past this a point is not in sight
 _SPIN_MEMORY_S, _SPIN_FADE_S = 0.02, 0.3
 
 

@@ -2,20 +2,23 @@
 
 import numpy as np
 
-from mer_tracker_ros.messages import NS_PER_S, TrackState
+from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.rig import Camera
-from mer_tracker_ros.sync.measurements import SLICES_PER_S, EventStep, FrameView
+from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S, EventStep, FrameView
 from mer_tracker_ros.tracking.blinktrack.conventions import SLICES_PER_STEP
 from mer_tracker_ros.tracking.columns import joined, picked
-from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.lifetime import Lifetime
-from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, NOTHING, Evidence, Motion, no_evidence
-from mer_tracker_ros.tracking.planar.event_alignment import align_events
-from mer_tracker_ros.tracking.planar.event_flow import at_rest, measure_flow
-from mer_tracker_ros.tracking.planar.points import Points
+from mer_tracker_ros.tracking.matcher import new_scratch
+from mer_tracker_ros.tracking.motion import AT_REST, MEASURED
+from mer_tracker_ros.tracking.planar.event_alignment import align_events, new_room
+from mer_tracker_ros.tracking.planar.event_flow import MIN_ACTIVITY, is_at_rest, measure_flow, width_for
+from mer_tracker_ros.tracking.planar.fusion import PLACE, Evidence, PointFusion
+from mer_tracker_ros.tracking.planar.points import Spread
 from mer_tracker_ros.tracking.planar.templates import (
     EVENT_SCORES,
     FRAME_SCORES,
+    Templates,
     new_templates,
     relocalize,
     take_missing,
@@ -25,6 +28,8 @@ _RECENT_NS = 7_000_000
 
 
 class ClassicMatcher:
+    spread = Spread(15.0, 0.06, 180.0, 53.0, 2.5, 12.0)
+
     def __init__(self, camera: Camera, lifetime: Lifetime) -> None:
         self._camera, self._lifetime, self._templates = camera, lifetime, new_templates(0)
 
@@ -34,32 +39,62 @@ class ClassicMatcher:
     def keep(self, rows: np.ndarray) -> None:
         self._templates = picked(self._templates, rows)
 
-    def take_first_looks(self, view: FrameView, motion: Motion) -> None:
-        take_missing(self._templates, view.pyramid, motion.mean, view.exposure_s)
+    def take_first_looks(self, view: FrameView, states: np.ndarray) -> None:
+        take_missing(self._templates, view.pyramid, states, view.exposure_s)
 
-    def measure_events(self, step: EventStep, points: Points, kalman: KalmanFusion) -> list[Evidence]:
+    def measure_events(self, step: EventStep, points: np.ndarray, kalman: PointFusion) -> list[Evidence]:
         if (step.t_ns * SLICES_PER_S // NS_PER_S + 1) % SLICES_PER_STEP:
             return []
-        view, prior, count = step.views[0], kalman.estimate(step.t_ns), len(points.id)
-        rates, places = no_evidence(step.t_ns, True, count, 2), no_evidence(step.t_ns, False, count, 2)
-        resting = at_rest(view.sums[0], view.sums[-1], prior.mean)
-        # The events at a covered point are its occluder's.
-        in_sight = self._lifetime.states(step.t_ns - points.evidence_ns) == TrackState.TRACKED
-        measure_flow(view.sums, view.intact_slices, in_sight & ~resting, prior, rates)
-        if self._camera.has_frames:
-            align_events(view.sums, view.intact_slices, self._templates, points.in_sight, prior, places)
-        places.kind[resting], places.around[resting] = AT_REST, prior.mean[resting, :2]
-        points.evidence_ns[(places.kind != NOTHING) & points.in_sight] = step.t_ns
-        return [rates, places]
+        view, prior, evidence = step.views[0], kalman.estimate(step.t_ns), Evidence.blank(step.t_ns, len(points))
+        settings = self._camera.has_frames, kalman.usual_noise, self._lifetime.limits_ns[0]
+        _measure_events(view.sums, view.intact_slices, self._templates, points, prior, settings, *evidence)
+        return [evidence]
 
-    def measure_frame(self, view: FrameView, points: Points, prior: Motion) -> Evidence:
-        evidence = no_evidence(view.t_ns, False, len(points.id), 2)
+    def measure_frame(self, view: FrameView, points: np.ndarray, prior: np.ndarray) -> Evidence:
+        evidence, evidence_ns = Evidence.blank(view.t_ns, len(points)), points["evidence_ns"]
         scores = FRAME_SCORES if self._camera.has_frames else EVENT_SCORES
-        relocalize(self._templates, view.pyramid, view.exposure_s, scores, points.in_sight, prior, evidence)
-        looked = (self._templates.score > 0) & (points.born_ns < view.t_ns)
-        found = evidence.kind == MEASURED
-        points.evidence_ns[found] = np.maximum(points.evidence_ns[found], view.t_ns)
+        relocalize(self._templates, view.pyramid, view.exposure_s, scores, points, prior, evidence.rows)
+        looked = (self._templates.score > 0) & (points["born_ns"] < view.t_ns)
+        found = evidence.rows["kind"][:, PLACE] == MEASURED
+        evidence_ns[found] = np.maximum(evidence_ns[found], view.t_ns)
         # Without events nothing has covered a point, so the frame is only too noisy.
-        unchanged = points.in_sight & ~prior.mean[:, 2:].any(1) & (points.evidence_ns > view.t_ns - _RECENT_NS)
-        points.in_sight[looked] = (found | unchanged)[looked]
+        unchanged = points["in_sight"] & ~prior["mean"][:, 2:].any(1) & (evidence_ns > view.t_ns - _RECENT_NS)
+        points["in_sight"][looked] = (found | unchanged)[looked]
+        points["doubt"][looked] = 1 - self._templates.score[looked]
         return evidence
+
+
+@kernel
+def _measure_events(
+    sums: tuple[np.ndarray, ...],
+    intact_slices: int,
+    templates: Templates,
+    points: np.ndarray,
+    prior: np.ndarray,
+    settings: tuple[bool, float, int],
+    t_ns: int,
+    evidence: np.ndarray,
+) -> None:
+    (has_frames, usual_noise, tracked_ns), scratch, room, pixel = settings, new_scratch(), new_room(), np.empty((1, 2))
+    step = (t_ns + 1000) // 1000 * SLICES_PER_S // 1_000_000 // SLICES_PER_STEP
+    for n in range(len(points)):
+        point, state, row = points[n], prior[n], evidence[n]
+        point.resting = is_at_rest(sums[0], sums[-1], state)
+        if point.resting:
+            row.kind[PLACE], row.value[PLACE, 0], row.value[PLACE, 1] = AT_REST, state.mean[0], state.mean[1]
+            templates.width_index[n] = 0
+            if point.in_sight:
+                point.evidence_ns = t_ns
+            continue
+        # Wide slices overlap from step to step, so points take turns.
+        if (step + n) % max(SLICE_WIDTHS[templates.width_index[n]] // SLICES_PER_STEP, 1) == 0:
+            templates.width_index[n], activity = width_for(sums, intact_slices, state, pixel)
+            # The events at a covered point are its occluder's.
+            if activity >= MIN_ACTIVITY and t_ns - point.evidence_ns <= tracked_ns:
+                measure_flow(sums, templates.width_index[n], state, usual_noise, scratch, row)
+        index = max(templates.width_index[n], 1)
+        slices = SLICE_WIDTHS[index]
+        if has_frames and (step + n + 1) % (slices // SLICES_PER_STEP) == 0 and slices <= intact_slices:
+            align_events(sums[0], sums[index + 1], slices, templates, n, state, point.in_sight, room, row)
+            if row.kind[PLACE] == MEASURED:
+                point.in_sight, point.evidence_ns = True, t_ns

@@ -1,123 +1,155 @@
-"""Each point's place from events alone: motion turns the gradients of its crop of a frame into events, as in EKLT."""
+"""A point's place from events alone: motion turns the gradients of its crop of a frame into events, as in EKLT."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from mer_tracker_ros.geometry.matrices import eliminate
-from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S
-from mer_tracker_ros.tracking.blinktrack.patches import resample
-from mer_tracker_ros.tracking.event_images import choose_width, slice_picture
-from mer_tracker_ros.tracking.matcher import Match
-from mer_tracker_ros.tracking.motion import Evidence, Motion
-from mer_tracker_ros.tracking.planar.event_flow import has_turn, record_match
-from mer_tracker_ros.tracking.planar.templates import ANCHOR, Templates
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.lanes import LANES, Lanes, counting, if_greater, interpolate, load, spread, store, total
+from mer_tracker_ros.sync.measurements import SLICES_PER_S
+from mer_tracker_ros.tracking.event_images import slice_picture
+from mer_tracker_ros.tracking.matcher import Match, Pixel, Warp, warped
+from mer_tracker_ros.tracking.planar.event_flow import record_match
+from mer_tracker_ros.tracking.planar.fusion import PLACE, Record
+from mer_tracker_ros.tracking.planar.templates import ANCHOR, LOG_ANCHOR, Templates
 
-_WINDOW = 15
+_WINDOW = LANES - 1
 _SIDE = _WINDOW + 6  # room for smoothing and two derivatives
-_MIN_TRAVEL_PX, _ENOUGH_ACTIVITY = 0.1, 0.35
+_PLANE_V, _PLANE_U = np.array(np.divmod(np.arange(_SIDE**2 + LANES), _SIDE), np.float32) - _SIDE // 2
+_MIN_TRAVEL_PX = 0.1
 _MIN_SCORE, _GOOD_SCORE = 0.45, 0.65
-_RETRIES = np.array([(3, 0), (-3, 0), (0, 3), (0, -3)])
+_RETRIES = ((3, 0), (-3, 0), (0, 3), (0, -3))
 _INDEPENDENT_PIXELS = 12.0
 _FLOOR_PX = 0.15
 _TURN_GAIN = 0.3
-_LOG_GREY = np.log(np.arange(256) + 10.0).astype(np.float32)
+
+
+class Room(NamedTuple):
+    """Planes are flat, with rows of _SIDE values, and their borders mean nothing."""
+
+    logs: np.ndarray
+    slopes: np.ndarray
+    expected: np.ndarray
+    system: np.ndarray  # [4, 8]; its right half is the inverse of the fit's normal matrix
 
 
 @kernel
-def _expected_events(logs: np.ndarray, along_u: float, along_v: float, smooth: np.ndarray, out: np.ndarray) -> None:
-    """The smoothed slope against the motion. All are flat runs of _SIDE² values, whose borders mean nothing."""
-    one, row, u, v = np.uint64(1), np.uint64(_SIDE), np.float32(along_u), np.float32(along_v)
-    for k in range(row + one, np.uint64(_SIDE * (_SIDE - 1) - 1)):
-        smooth[k] = u * (logs[k - one] - logs[k + one]) + v * (logs[k - row] - logs[k + row])
-    for k in range(row + one, np.uint64(_SIDE * (_SIDE - 1) - 1)):
-        out[k] = smooth[k - one] + smooth[k + one] + smooth[k - row] + smooth[k + row] + np.float32(2) * smooth[k]
+def new_room() -> Room:
+    planes = np.zeros((3, _SIDE**2 + 2 * LANES), np.float32)
+    return Room(planes[0], planes[1], planes[2], np.empty((4, 8)))
 
 
-@kernel
-def _fit(expected: np.ndarray, picture: np.ndarray, columns: np.ndarray) -> tuple[Match, float]:
-    """Least squares for the events' gain, and for a small shift and turn."""
+@inlined
+def _clipped(lanes: Lanes, low: float, high: float) -> Lanes:
+    return if_greater(lanes, high, high, if_greater(lanes, low, lanes, low))
+
+
+@lean
+def _expect_events(crop: np.ndarray, centre: Pixel, warp: Warp, along: Pixel, room: Room) -> None:
+    """The smoothed slope against the motion."""
+    logs, slopes, last = room.logs, room.slopes, len(crop) - 1.001
+    for at in range(0, _SIDE**2, LANES):
+        right, down = load(_PLANE_U, at), load(_PLANE_V, at)
+        u, v = right * warp[0] + down * warp[1] + centre[0], right * warp[2] + down * warp[3] + centre[1]
+        store(logs, at, interpolate(crop, _clipped(u, 0, last), _clipped(v, 0, last)))
+    for at in range(_SIDE, _SIDE * (_SIDE - 1), LANES):
+        across, down = load(logs, at - 1) - load(logs, at + 1), load(logs, at - _SIDE) - load(logs, at + _SIDE)
+        store(slopes, at, across * along[0] + down * along[1])
+    for at in range(_SIDE, _SIDE * (_SIDE - 1), LANES):
+        around = load(slopes, at - 1) + load(slopes, at + 1) + load(slopes, at - _SIDE) + load(slopes, at + _SIDE)
+        store(room.expected, at, around + load(slopes, at) * 2)
+
+
+@inlined
+def _terms(expected: np.ndarray, y: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """What a shift along u and v, the gain and a turn each add to a row of the window."""
+    at, half = (y + 3) * _SIDE + 3, if_greater(_WINDOW, counting(), 0.5, 0)
+    slope_u = (load(expected, at - 1) - load(expected, at + 1)) * half
+    slope_v = (load(expected, at - _SIDE) - load(expected, at + _SIDE)) * half
+    turn = slope_v * (counting() - _WINDOW // 2) - slope_u * (y - _WINDOW // 2)
+    return slope_u, slope_v, load(expected, at) * half * 2, turn
+
+
+@lean
+def _invert_normal_matrix(room: Room) -> None:
+    aa = ab = ac = ad = bb = bc = bd = cc = cd = dd = spread(0)
     for y in range(_WINDOW):
-        for x in range(_WINDOW):
-            k, at = np.uint64((y + 3) * _SIDE + x + 3), np.uint64(y * _WINDOW + x)
-            slope_u = np.float32(0.5) * (expected[k - np.uint64(1)] - expected[k + np.uint64(1)])
-            slope_v = np.float32(0.5) * (expected[k - np.uint64(_SIDE)] - expected[k + np.uint64(_SIDE)])
-            columns[0, at], columns[1, at], columns[2, at] = slope_u, slope_v, expected[k]
-            columns[3, at] = slope_v * np.float32(x - _WINDOW // 2) - slope_u * np.float32(y - _WINDOW // 2)
-            columns[4, at] = np.float32(picture[y, x]) - np.float32(128)
-    sums, system = columns @ columns.T, np.zeros((4, 7))
+        a, b, c, d = _terms(room.expected, y)
+        aa, ab, ac, ad, bb = aa + a * a, ab + a * b, ac + a * c, ad + a * d, bb + b * b
+        bc, bd, cc, cd, dd = bc + b * c, bd + b * d, cc + c * c, cd + c * d, dd + d * d
+    system, products = room.system, (aa, ab, ac, ad, bb, bc, bd, cc, cd, dd)
     for i in range(4):
-        for j in range(5):
-            system[i, j] = sums[i, j] + (i == j) * (0.01 * sums[2, 2] * (i != 2) + 1e-6)
-    system[0, 5] = system[1, 6] = 1
-    eliminate(system, 4, 7)
-    gain, explained = system[2, 4], 0.0
+        for j in range(i, 4):
+            system[i, j] = system[j, i] = total(products[i * (7 - i) // 2 + j])
+            system[i, 4 + j] = system[j, 4 + i] = i == j
     for i in range(4):
-        explained += system[i, 4] * sums[i, 4]
-    if not gain * sums[2, 4] > 0 < gain:
-        return Match(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0.0
+        system[i, i] += 0.01 * total(cc) * (i != 2) + 1e-3
+    eliminate(system, 4, 8)
+
+
+@kernel
+def _fit(newer: np.ndarray, older: np.ndarray, column: int, row: int, room: Room) -> tuple[Match, float]:
+    """Least squares for the events' gain, and for a small shift and turn."""
+    nothing, (height, width), reach = (Match(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0.0), newer.shape, _WINDOW // 2
+    if not (reach < column < width - reach - 2 and reach < row < height - reach - 2):
+        return nothing
+    picture, inverse = slice_picture(newer, older, column - reach, row - reach, LANES, _WINDOW), room.system
+    on_a = on_b = on_c = on_d = squares = spread(0)
+    for y in range(_WINDOW):
+        seen = if_greater(_WINDOW, counting(), load(picture, y * LANES) - 128, 0)
+        a, b, c, d = _terms(room.expected, y)
+        on_a, on_b, on_c, on_d = on_a + a * seen, on_b + b * seen, on_c + c * seen, on_d + d * seen
+        squares = squares + seen * seen
+    pulls, du, dv, gain, turn = (total(on_a), total(on_b), total(on_c), total(on_d)), 0.0, 0.0, 0.0, 0.0
+    for j in range(4):
+        du, dv = du + inverse[0, 4 + j] * pulls[j], dv + inverse[1, 4 + j] * pulls[j]
+        gain, turn = gain + inverse[2, 4 + j] * pulls[j], turn + inverse[3, 4 + j] * pulls[j]
+    if not pulls[2] > 0 < gain:
+        return nothing
+    explained, energy = du * pulls[0] + dv * pulls[1] + gain * pulls[2] + turn * pulls[3], total(squares)
     # Dividing by the gain alone would overshoot, since a shift lowers it.
-    scale = sums[2, 4] / explained
-    noise = (sums[4, 4] - explained) / _INDEPENDENT_PIXELS / gain**2
-    score, du, dv = math.sqrt(explained / sums[4, 4]), system[0, 4] * scale, system[1, 4] * scale
-    return Match(score, du, dv, noise * system[0, 5], noise * system[0, 6], noise * system[1, 6]), system[3, 4] * scale
+    scale, noise = pulls[2] / explained, max(energy - explained, 0.0) / _INDEPENDENT_PIXELS / gain**2
+    uu, uv, vv = noise * inverse[0, 4], noise * inverse[0, 5], noise * inverse[1, 5]
+    return Match(math.sqrt(explained / energy), du * scale, dv * scale, uu, uv, vv), turn * scale
 
 
 @kernel
 def align_events(
-    sums: tuple[np.ndarray, ...],
-    intact_slices: int,
+    newer: np.ndarray,
+    older: np.ndarray,
+    slices: int,
     templates: Templates,
-    in_sight: np.ndarray,
-    prior: Motion,
-    evidence: Evidence,
+    n: int,
+    prior: Record,
+    in_sight: bool,
+    room: Room,
+    row: Record,
 ) -> None:
-    """A good fit also brings a point back `in_sight`."""
-    planes = np.zeros((3, _SIDE**2), np.float32)
-    logs, smooth, expected = planes[0], planes[1], planes[2]
-    columns, (height, width) = np.empty((5, _WINDOW**2), np.float32), sums[0].shape
-    for n in range(len(prior.mean)):
-        u, v, rate_u, rate_v = prior.mean[n, 0], prior.mean[n, 1], prior.mean[n, 2], prior.mean[n, 3]
-        speed = math.sqrt(rate_u**2 + rate_v**2)
-        if templates.score[n] == 0 or speed == 0:
-            continue
-        index = max(
-            choose_width(sums, intact_slices, prior.mean[n : n + 1], speed / SLICES_PER_S, _ENOUGH_ACTIVITY)[0], 1
-        )
-        slices, reach = SLICE_WIDTHS[index], _WINDOW // 2
-        if not has_turn(evidence.t_ns, n + 1, slices) or slices > intact_slices:
-            continue
-        then_u, then_v = u + rate_u * (1 - slices / 2) / SLICES_PER_S, v + rate_v * (1 - slices / 2) / SLICES_PER_S
-        fits = reach + 1 <= then_u < width - reach - 2 and reach + 1 <= then_v < height - reach - 2
-        if not fits or slices * speed < _MIN_TRAVEL_PX * SLICES_PER_S:
-            continue
-        column, row = round(then_u), round(then_v)
-        a, b, c, d = templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3]
-        centre_u = templates.centres[n, ANCHOR, 0] + a * (column - then_u) + b * (row - then_v)
-        centre_v = templates.centres[n, ANCHOR, 1] + c * (column - then_u) + d * (row - then_v)
-        resample(templates.crops[n, ANCHOR], centre_u, centre_v, (a, b, c, d), logs.reshape(_SIDE, _SIDE))
-        for k in range(_SIDE**2):
-            logs[k] = _LOG_GREY[np.uint8(logs[k] + np.float32(0.5))]
-        _expected_events(logs, rate_u / speed, rate_v / speed, smooth, expected)
-        picture = slice_picture(sums[0], sums[index + 1], column - reach, row - reach, _WINDOW, _WINDOW)
-        match, turn = _fit(expected, picture, columns)
-        # The fit reaches only a pixel or two, so a poor one is tried again around the prediction.
-        for retry in range(len(_RETRIES) * (match.score < _MIN_SCORE)):
-            off_u, off_v = _RETRIES[retry, 0], _RETRIES[retry, 1]
-            left, top = column - reach + off_u, row - reach + off_v
-            if 1 <= left < width - _WINDOW and 1 <= top < height - _WINDOW:
-                other, its_turn = _fit(
-                    expected, slice_picture(sums[0], sums[index + 1], left, top, _WINDOW, _WINDOW), columns
-                )
-                if other.score > max(_GOOD_SCORE, match.score + 0.1):
-                    match, turn = (
-                        Match(other.score, other.du + off_u, other.dv + off_v, other[3], other[4], other[5]),
-                        its_turn,
-                    )
-        if match.score > (_MIN_SCORE if in_sight[n] else _GOOD_SCORE):
-            in_sight[n] = True
-            record_match(evidence, n, u, v, match, _FLOOR_PX, 1.0)
-            cos, sin = math.cos(_TURN_GAIN * turn), math.sin(_TURN_GAIN * turn)
-            templates.warp[n, 0], templates.warp[n, 1] = a * cos - b * sin, a * sin + b * cos
-            templates.warp[n, 2], templates.warp[n, 3] = c * cos - d * sin, c * sin + d * cos
+    """From the events between two running sums. A point that is not `in_sight` needs a good fit."""
+    u, v, rate_u, rate_v = prior.mean[0], prior.mean[1], prior.mean[2], prior.mean[3]
+    speed, ago_s = math.sqrt(rate_u**2 + rate_v**2), (slices / 2 - 1) / SLICES_PER_S
+    then_u, then_v = u - rate_u * ago_s, v - rate_v * ago_s
+    is_inside = 0 <= then_u < newer.shape[1] and 0 <= then_v < newer.shape[0]
+    if templates.score[n] == 0 or not is_inside or slices * speed < _MIN_TRAVEL_PX * SLICES_PER_S:
+        return
+    x, y = round(then_u), round(then_v)
+    a, b, c, d = templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3]
+    off_u, off_v = warped((a, b, c, d), x - then_u, y - then_v)
+    centre = templates.centres[n, ANCHOR, 0] + off_u, templates.centres[n, ANCHOR, 1] + off_v
+    _expect_events(templates.crops[n, LOG_ANCHOR], centre, (a, b, c, d), (rate_u / speed, rate_v / speed), room)
+    _invert_normal_matrix(room)
+    match, turn = _fit(newer, older, x, y, room)
+    # The fit reaches only a pixel or two, so a poor one is tried again around the prediction.
+    if match.score < _MIN_SCORE:
+        for right, down in _RETRIES:
+            other, its_turn = _fit(newer, older, x + right, y + down, room)
+            if other.score > max(_GOOD_SCORE, match.score + 0.1):
+                match = Match(other.score, other.du + right, other.dv + down, other[3], other[4], other[5])
+                turn = its_turn
+    if match.score > (_MIN_SCORE if in_sight else _GOOD_SCORE):
+        record_match(row, PLACE, u, v, match, _FLOOR_PX, 1.0)
+        cos, sin = math.cos(_TURN_GAIN * turn), math.sin(_TURN_GAIN * turn)
+        templates.warp[n, 0], templates.warp[n, 1] = a * cos - b * sin, a * sin + b * cos
+        templates.warp[n, 2], templates.warp[n, 3] = c * cos - d * sin, c * sin + d * cos

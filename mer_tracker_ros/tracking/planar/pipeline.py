@@ -8,7 +8,7 @@ import numpy as np
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.messages import NS_PER_S, Query, Tracks, TrackState
+from mer_tracker_ros.messages import NS_PER_S, Query, Tracks
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import (
     SLICE_WIDTHS,
@@ -19,7 +19,6 @@ from mer_tracker_ros.sync.measurements import (
     Tick,
     pyramid_of,
 )
-from mer_tracker_ros.tracking.columns import joined, picked
 from mer_tracker_ros.tracking.corners import find_corners
 from mer_tracker_ros.tracking.event_images import slice_picture
 from mer_tracker_ros.tracking.lifetime import Lifetime
@@ -29,12 +28,11 @@ from mer_tracker_ros.tracking.planar.fusion import PointFusion
 from mer_tracker_ros.tracking.planar.learned import LearnedMatcher
 from mer_tracker_ros.tracking.planar.neighbours import Neighbours
 from mer_tracker_ros.tracking.planar.points import Matcher, new_points
+from mer_tracker_ros.tracking.planar.samples import Sampler
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
 _LEND_EVERY_NS = 13_000_000
 _SEED_EVERY_NS = NS_PER_S // 5
-_FLOOR_PX = 0.3
-_DRIFT_PER_PX, _MAX_DRIFT_PX = 0.02, 3.0  # looks wear as a point travels, which the filter cannot know
 _MOVING_GREY_LEVELS = 12
 
 
@@ -50,16 +48,16 @@ class Pipeline2D:
             raise InputError(f"camera {camera.name} has no frames, and {needy} needs them")
         self._uses_events = camera.has_events and config.follow != "frames"
         self._uses_frames = not (camera.has_frames and config.follow == "events")
-        self._kalman, self._lifetime, self._points = (
-            PointFusion(DYNAMICS),
-            Lifetime(),
-            new_points(0, np.zeros(0, np.int64)),
-        )
+        self._kalman, self._lifetime = PointFusion(DYNAMICS, usual_noise(camera.width)), Lifetime()
+        self._points = new_points(0, np.zeros(0, np.int64))
         self._matcher: Matcher = (
             LearnedMatcher(camera, config.weights, self._uses_events)
             if config.matcher == "blinktrack"
             else ClassicMatcher(camera, self._lifetime)
         )
+        spread, has_both = self._matcher.spread, camera.has_frames and self._uses_frames and self._uses_events
+        scale = 1.0 if has_both else spread.events_alone if self._uses_events else spread.frames_alone
+        self._sampler = Sampler(camera, config.rate, spread, scale)
         self._neighbours, self._lent_ns = Neighbours(), 0
         self._frame: FrameView | None = None
         self._seeded_ns: int | None = None
@@ -82,7 +80,7 @@ class Pipeline2D:
         return tracks
 
     def remove(self, ids: Sequence[int]) -> None:
-        self._keep(~np.isin(self._points.id, ids))
+        self._keep(~np.isin(self._points["id"], ids))
 
     def _keep(self, alive: np.ndarray) -> None:
         if not alive.all():
@@ -90,36 +88,35 @@ class Pipeline2D:
             self._kalman.keep(kept)
             self._matcher.keep(kept)
             self._neighbours.keep(kept)
-            self._points = picked(self._points, kept)
+            self._points = self._points[kept]
 
     def _add(self, t_ns: int, ids: np.ndarray, uv: np.ndarray) -> None:
-        self._kalman.add(t_ns, uv, np.full(uv.shape, usual_noise(self._camera.width)))
-        self._points = joined(self._points, new_points(t_ns, ids))
+        self._kalman.add(t_ns, uv)
+        self._points = np.concatenate([self._points, new_points(t_ns, ids)])
         self._matcher.add(len(ids))
-        self._neighbours.add(self._kalman.estimate(t_ns).mean[:, :2])
+        self._neighbours.add(self._kalman.estimate(t_ns)["mean"][:, :2])
 
     def _on_events(self, step: EventStep) -> None:
-        if len(self._points.id) and self._kalman.remembers(step.t_ns):
-            found = self._matcher.measure_events(step, self._points, self._kalman)
+        is_wanted = len(self._points) and self._kalman.remembers(step.t_ns)
+        if is_wanted and (found := self._matcher.measure_events(step, self._points, self._kalman)):
             self._stopwatch.lap("event patch tracker")
             for evidence in found:
                 self._kalman.update(evidence)
-            self._lend_rates(step.t_ns)
+            self._ask_neighbours(found[-1].t_ns)
             self._stopwatch.lap("Kalman fusion")
         if not self._camera.has_frames and (picture := self._event_frame(step)):
             self._on_frame(picture)
 
-    def _lend_rates(self, t_ns: int) -> None:
+    def _ask_neighbours(self, t_ns: int) -> None:
         if (since_ns := t_ns - self._lent_ns) >= _LEND_EVERY_NS:
-            self._lent_ns, points = t_ns, self._points
-            is_seen = points.in_sight & (self._lifetime.states(t_ns - points.evidence_ns) == TrackState.TRACKED)
+            self._lent_ns, states, seen_ns = t_ns, self._kalman.estimate(t_ns), t_ns - self._lifetime.limits_ns[0]
             period_s = min(since_ns / NS_PER_S, 0.05)
-            self._kalman.update(self._neighbours.measure(t_ns, self._kalman.estimate(t_ns), is_seen, period_s))
+            self._kalman.update(self._neighbours.measure(t_ns, states, self._points, seen_ns, period_s))
 
     def _event_frame(self, step: EventStep) -> FrameView | None:
         """For a camera without frames, a picture of its events stands in for one."""
         view, period_s = step.views[0], SLICE_WIDTHS[-1] / SLICES_PER_S
-        speed = np.linalg.norm(self._kalman.estimate(step.t_ns).mean[:, 2:], axis=1)
+        speed = np.linalg.norm(self._kalman.estimate(step.t_ns)["mean"][:, 2:], axis=1)
         travel_px = float(np.median(speed)) / SLICES_PER_S if len(speed) else 0.0
         index = sum(width * travel_px < 5 for width in SLICE_WIDTHS[1:])
         t_ns = step.t_ns + round((1 - SLICE_WIDTHS[index] / 2) * NS_PER_S / SLICES_PER_S)
@@ -140,10 +137,10 @@ class Pipeline2D:
             evidence = self._matcher.measure_frame(view, self._points, prior)
             self._stopwatch.lap("image relocalizer")
             self._kalman.relocate(evidence)
-            self._lend_rates(view.t_ns)
+            self._ask_neighbours(view.t_ns)
             self._stopwatch.lap("Kalman fusion")
         if self._free_ids and (self._seeded_ns is None or view.t_ns - self._seeded_ns >= _SEED_EVERY_NS):
-            self._seed(view, previous, prior.mean[:, :2], self._free_ids)
+            self._seed(view, previous, prior["mean"][:, :2], self._free_ids)
         self._matcher.take_first_looks(view, self._kalman.estimate(view.t_ns))
         self._stopwatch.lap("image relocalizer")
 
@@ -161,21 +158,11 @@ class Pipeline2D:
                 taken_uv = np.concatenate([taken_uv, uv])
 
     def _tracks(self, t_ns: int) -> Tracks:
-        motion, points = self._kalman.estimate(t_ns, round(self._config.latency_ms * 1e6)), self._points
-        uv, since_ns = motion.mean[:, :2], t_ns - points.evidence_ns
-        inside = ((uv >= -0.5) & (uv < (self._camera.width - 0.5, self._camera.height - 0.5))).all(axis=1)
-        state = self._lifetime.states(since_ns)
-        state[~(inside & points.in_sight) & (state == TrackState.TRACKED)] = TrackState.PREDICTED
+        states = self._kalman.estimate(t_ns, round(self._config.latency_ms * 1e6))
+        tracked_ns, lost_ns, ended_ns = self._lifetime.limits_ns
         # A chosen point is cheap to replace, so it makes room as soon as it is lost.
-        alive = ~(self._lifetime.has_ended(since_ns) | (state == TrackState.LOST) & (self._free_ids is not None))
-        points.travel_px[:] += np.hypot(motion.mean[:, 2], motion.mean[:, 3]) / self._config.rate
-        drift_px2 = _FLOOR_PX**2 + np.minimum(_DRIFT_PER_PX * points.travel_px, _MAX_DRIFT_PX) ** 2
-        self._keep(alive)
-        shown = alive & (points.born_ns <= t_ns)
-        mean, cov = (
-            motion.mean[shown].astype(np.float32),
-            motion.cov[shown, :2, :2] + drift_px2[shown, None, None] * np.eye(2),
-        )
-        state, age_s = state[shown], ((t_ns - points.born_ns[shown]) / NS_PER_S).astype(np.float32)
-        visible = state == TrackState.TRACKED
-        return Tracks(t_ns, points.id[shown], mean[:, :2], mean[:, 2:], cov.astype(np.float32), visible, state, age_s)
+        limits_ns = tracked_ns, lost_ns, lost_ns if self._free_ids else ended_ns
+        tracks, alive = self._sampler.sample(t_ns, states, self._points, limits_ns)
+        if len(tracks.ids) < len(alive):
+            self._keep(alive)
+        return tracks

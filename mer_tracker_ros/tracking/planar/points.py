@@ -5,33 +5,52 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from mer_tracker_ros.sync.measurements import EventStep, FrameView
-from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
-from mer_tracker_ros.tracking.motion import Evidence, Motion
+from mer_tracker_ros.tracking.planar.fusion import Evidence, PointFusion
+
+POINT = np.dtype(
+    [
+        ("id", "i8"),
+        ("born_ns", "i8"),
+        ("evidence_ns", "i8"),  # when its place was last confirmed
+        ("travel_px", "f8"),
+        ("hidden_travel_px", "f8"),
+        ("doubt", "f8"),  # from 0 to 1: how unlike itself it has lately looked
+        ("in_sight", "?"),  # it was found when last looked for
+        ("resting", "?"),
+    ],
+    align=True,
+)
 
 
-class Points(NamedTuple):
-    id: np.ndarray
-    born_ns: np.ndarray
-    evidence_ns: np.ndarray  # when its place was last confirmed
-    in_sight: np.ndarray  # it was found when last looked for
-    travel_px: np.ndarray
+def new_points(t_ns: int, ids: np.ndarray) -> np.ndarray:
+    points = np.zeros(len(ids), POINT)
+    points["id"], points["born_ns"], points["evidence_ns"], points["in_sight"] = ids, t_ns, t_ns, True
+    return points
 
 
-def new_points(t_ns: int, ids: np.ndarray) -> Points:
-    born_ns = np.full(len(ids), t_ns, np.int64)
-    return Points(ids, born_ns, born_ns.copy(), np.ones(len(ids), np.bool_), np.zeros(len(ids)))
+class Spread(NamedTuple):
+    """What a track's variance is made of. Tracks slip, which the filter cannot know, so it is fitted to hold 95%."""
+
+    of_filter: float  # times the filter's own
+    drift: float  # pixels per pixel travelled
+    hidden_px: float  # px² per pixel travelled out of sight, since it may be something else that was found again
+    doubt_px: float  # at a doubt of 1
+    events_alone: float  # multiplies the rest
+    frames_alone: float
 
 
 class Matcher(Protocol):
-    """It keeps a row for each point. Its measurements also bring `evidence_ns` and `in_sight` up to date."""
+    """It keeps a row for each point. Its measurements also bring each POINT up to date."""
+
+    spread: Spread
 
     def add(self, count: int) -> None: ...
 
     def keep(self, rows: np.ndarray) -> None: ...
 
-    def take_first_looks(self, view: FrameView, motion: Motion) -> None:
+    def take_first_looks(self, view: FrameView, states: np.ndarray) -> None:
         """For the points that have none yet."""
 
-    def measure_events(self, step: EventStep, points: Points, kalman: KalmanFusion) -> list[Evidence]: ...
+    def measure_events(self, step: EventStep, points: np.ndarray, kalman: PointFusion) -> list[Evidence]: ...
 
-    def measure_frame(self, view: FrameView, points: Points, prior: Motion) -> Evidence: ...
+    def measure_frame(self, view: FrameView, points: np.ndarray, prior: np.ndarray) -> Evidence: ...

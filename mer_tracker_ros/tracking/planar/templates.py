@@ -22,11 +22,13 @@ from mer_tracker_ros.tracking.matcher import (
     sample_patch,
     warped,
 )
-from mer_tracker_ros.tracking.motion import Evidence, Motion
 from mer_tracker_ros.tracking.planar.event_flow import record_match
+from mer_tracker_ros.tracking.planar.fusion import PLACE
 
 _LEVELS = 4
 ANCHOR = _LEVELS  # the slot after the latest crop of each level: full resolution, renewed as rarely as possible
+LOG_ANCHOR = ANCHOR + 1  # the anchor's logarithm, which is what events see
+_LOG_GREY = np.interp(np.log(np.arange(256) + 10.0), np.log([10, 265]), [0, 255]).round().astype(np.uint8)
 _CROP = 21
 _FINE_SEARCH_PX, _WIDE_SEARCH_PX = 4, 8
 _WIDE_SLACK = 0.1  # a wider patch holds more background
@@ -44,7 +46,7 @@ class Scores(NamedTuple):
     slack: float  # how far under a point's own usual score a match may fall
 
 
-FRAME_SCORES, EVENT_SCORES = Scores(0.6, 0.87, 0.25), Scores(0.55, 0.8, 0.4)
+FRAME_SCORES, EVENT_SCORES = Scores(0.6, 0.87, 0.18), Scores(0.55, 0.8, 0.4)
 
 
 class Templates(NamedTuple):
@@ -53,11 +55,12 @@ class Templates(NamedTuple):
     warp: np.ndarray  # [N, 4], anchor pixels per image pixel
     blur: np.ndarray  # [N, 2], that the anchor has
     score: np.ndarray  # [N], the anchor's latest; zero until there is one
+    width_index: np.ndarray  # [N], of the slices that the point's events are matched in
 
 
 def new_templates(count: int) -> Templates:
-    crops, centres = np.zeros((count, _LEVELS + 1, _CROP, _CROP), np.uint8), np.zeros((count, _LEVELS + 1, 2))
-    return Templates(crops, centres, np.zeros((count, 4)), np.zeros((count, 2)), np.zeros(count))
+    crops, centres = np.zeros((count, LOG_ANCHOR + 1, _CROP, _CROP), np.uint8), np.zeros((count, ANCHOR + 1, 2))
+    return Templates(crops, centres, np.zeros((count, 4)), np.zeros((count, 2)), np.zeros(count), np.zeros(count, int))
 
 
 @kernel
@@ -72,18 +75,20 @@ def _take(templates: Templates, n: int, pyramid: tuple[np.ndarray, ...], at: Pix
             for x in range(_CROP):
                 crop[y, x] = image[row, np.uint64(min(max(left + x, 0), image.shape[1] - 1))]
     if anchor:
+        for y, x in np.ndindex(_CROP, _CROP):
+            templates.crops[n, LOG_ANCHOR, y, x] = _LOG_GREY[templates.crops[n, ANCHOR, y, x]]
         templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3] = NO_WARP
         templates.blur[n, 0], templates.blur[n, 1] = blur
         templates.score[n] = 0.97
 
 
 @kernel
-def take_missing(templates: Templates, pyramid: tuple[np.ndarray, ...], means: np.ndarray, exposure_s: float) -> None:
+def take_missing(templates: Templates, pyramid: tuple[np.ndarray, ...], states: np.ndarray, exposure_s: float) -> None:
     """First crops, for the points that have none and lie in the image."""
-    for n in range(len(means)):
-        u, v = means[n, 0], means[n, 1]
+    for n in range(len(states)):
+        u, v, rate_u, rate_v = states[n].mean
         if templates.score[n] == 0 and 0 <= u < pyramid[0].shape[1] and 0 <= v < pyramid[0].shape[0]:
-            _take(templates, n, pyramid, (u, v), (means[n, 2] * exposure_s, means[n, 3] * exposure_s), True)
+            _take(templates, n, pyramid, (u, v), (rate_u * exposure_s, rate_v * exposure_s), True)
 
 
 @kernel
@@ -148,20 +153,18 @@ def relocalize(
     pyramid: tuple[np.ndarray, ...],
     exposure_s: float,
     scores: Scores,
-    in_sight: np.ndarray,
-    prior: Motion,
-    evidence: Evidence,
+    points: np.ndarray,
+    prior: np.ndarray,
+    evidence: np.ndarray,
 ) -> None:
     """The latest crops find each point, and its anchor confirms it: that is what keeps it off an occluder."""
     scratch = new_scratch()
-    for n in range(len(prior.mean)):
+    for n in range(len(prior)):
         if templates.score[n] == 0:
             continue
-        predicted, smear = (
-            (prior.mean[n, 0], prior.mean[n, 1]),
-            (prior.mean[n, 2] * exposure_s, prior.mean[n, 3] * exposure_s),
-        )
-        sigma_px = math.sqrt(prior.cov[n, 0, 0] + prior.cov[n, 1, 1])
+        mean, in_sight = prior[n].mean, points[n].in_sight
+        predicted, smear = (mean[0], mean[1]), (mean[2] * exposure_s, mean[3] * exposure_s)
+        sigma_px = math.sqrt(prior[n].cov[0, 0] + prior[n].cov[1, 1])
         anchor, centre = (
             templates.crops[n, ANCHOR],
             (templates.centres[n, ANCHOR, 0], templates.centres[n, ANCHOR, 1]),
@@ -177,12 +180,12 @@ def relocalize(
             match = match_patch(anchor, centre, warp, blur, pyramid[0], found, 2, 1.0, scratch)
             score = min(match.score, latest_score + 0.05)
             far = (found[0] - predicted[0]) ** 2 + (found[1] - predicted[1]) ** 2 > (3 * sigma_px + 2) ** 2
-            if score > max(best_score + 0.01, expected, scores.good if far or not in_sight[n] else scores.usable):
+            if score > max(best_score + 0.01, expected, scores.good if far or not in_sight else scores.usable):
                 at, best, best_score = found, match, score
         if best_score == 0:
             continue
-        record_match(evidence, n, at[0], at[1], best, _FLOOR_PX, 1.0)
-        at = evidence.around[n, 0], evidence.around[n, 1]
+        record_match(evidence[n], PLACE, at[0], at[1], best, _FLOOR_PX, 1.0)
+        at = at[0] + best.du, at[1] + best.dv
         warp = _refined_warp(anchor, centre, warp, blur, pyramid[0], at)
         templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3] = warp
         is_worn = best.score < scores.good and abs(templates.score[n] - best.score) < _SLOW_DECLINE
