@@ -1,5 +1,7 @@
 """How kernels are compiled: on first use, cached on disk, to run without the GIL. Indices are not checked."""
 
+import functools
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -10,7 +12,17 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def kernel(function: _Function, **options: Any) -> _Function:
     # No fast-math: with it, a kernel rounds differently when freshly compiled and when loaded from the cache.
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written, as in some containers
+        _warn_uncached()
+    return cast(_Function, compiled)
+
+
+@functools.cache
+def _warn_uncached() -> None:
+    logging.getLogger(__name__).warning("every start will compile; set NUMBA_CACHE_DIR to a folder that can be written")
 
 
 def lean(function: _Function, **options: Any) -> _Function:
