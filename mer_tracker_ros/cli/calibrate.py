@@ -10,11 +10,12 @@ import typer
 from mer_tracker_ros.cli.columns import table_text
 from mer_tracker_ros.cli.options import RecordingOptions, with_shared_options
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.names import split_names
 
 if TYPE_CHECKING:
     from mer_tracker_ros.calibration.board import Board
     from mer_tracker_ros.calibration.from_board import CameraFit
-    from mer_tracker_ros.io.recording import Survey
+    from mer_tracker_ros.io.recording import Inventory
     from mer_tracker_ros.rig import Camera
 
 logger = logging.getLogger(__name__)
@@ -65,10 +66,10 @@ def calibrate(
     from mer_tracker_ros.io.rig_writer import check_new_rig_path, write_new_rig_file
 
     check_new_rig_path(out)
-    target, survey = _board(squares, square_mm, marker_share, dictionary), source.survey()
-    recording = survey.unplaced()
+    target, inventory = _board(squares, square_mm, marker_share, dictionary), source.inventory()
+    recording = inventory.unplaced()
     rig = recording.rig
-    fisheyes = [rig.names[rig.index(name.strip())] for name in fisheye.split(",") if name.strip()]
+    fisheyes = [rig.names[rig.index(name)] for name in split_names(fisheye)]
     sightings = find_sightings(rig, recording.messages(), target, recording.start_ns)
     order = sorted(range(len(rig.cameras)), key=lambda index: not rig.cameras[index].has_frames)
     cameras = [rig.cameras[index] for index in order]
@@ -81,7 +82,7 @@ def calibrate(
         rows.append([camera.name, str(fit.sightings), *residuals, late, pose])
         if fit.turn_sigma_deg > _VAGUE_DEG or 1000 * fit.late_sigma_s > _VAGUE_MS:
             logger.warning(f"camera {camera.name} is vague: tilt and move the board more, all over its view")
-    write_new_rig_file(out, survey.settings, _entries(survey, cameras, fits), [table_text(rows)])
+    write_new_rig_file(out, inventory.settings, _entries(inventory, cameras, fits), [table_text(rows)])
     print(f"{table_text(rows)}\nWrote {out}; use it with --rig.")
 
 
@@ -93,12 +94,12 @@ def _board(squares: str, square_mm: float, marker_share: float, dictionary: str)
     return Board(int(size[1]), int(size[2]), square_mm / 1000, marker_share, dictionary)
 
 
-def _entries(survey: "Survey", cameras: "list[Camera]", fits: "list[CameraFit]") -> dict[str, dict[str, Any]]:
+def _entries(inventory: "Inventory", cameras: "list[Camera]", fits: "list[CameraFit]") -> dict[str, dict[str, Any]]:
     """The first camera stays where the rig file put it; otherwise the rig hangs on that camera's frame."""
     from mer_tracker_ros.io.rig_file import lens_entry, pose_entry
 
-    found = {camera.name: camera for camera in survey.cameras}
-    parent, parent_from_first = survey.mounting(found[cameras[0].name])
+    found = {camera.name: camera for camera in inventory.cameras}
+    parent, parent_from_first = inventory.mounting(found[cameras[0].name])
     return {
         camera.name: {
             "size": [camera.width, camera.height],

@@ -10,12 +10,13 @@ import typer
 
 from mer_tracker_ros.cli.columns import table_text
 from mer_tracker_ros.cli.options import QueriesOption, RecordingOptions, with_shared_options
+from mer_tracker_ros.cli.summary import length_s
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
 
 if TYPE_CHECKING:
     from mer_tracker_ros.calibration.self_calibration import CameraError
-    from mer_tracker_ros.io.recording import Recording, Survey
+    from mer_tracker_ros.io.recording import Inventory, Recording
     from mer_tracker_ros.rig import Rig
     from mer_tracker_ros.sync.synchronizer import Synchronizer
     from mer_tracker_ros.sync.vitals import StreamVitals
@@ -38,15 +39,15 @@ def check(
 
     if write_rig:
         check_new_rig_path(write_rig)
-    survey = replace(source, duration=_USUAL_DURATION_S if source.duration is None else source.duration).survey()
+    inventory = replace(source, duration=_USUAL_DURATION_S if source.duration is None else source.duration).inventory()
     errors, obstacle = [], None
     try:
-        recording = survey.placed(source.frame)
+        recording = inventory.placed(source.frame)
     except InputError as error:
         obstacle = error
-        if not (readable := [camera for camera in survey.cameras if not camera.why_unusable]):
+        if not (readable := [camera for camera in inventory.cameras if not camera.why_unusable]):
             raise
-        recording = replace(survey, cameras=readable).unplaced()
+        recording = replace(inventory, cameras=readable).unplaced()
     if obstacle or recording.rig.dimensions == 2:
         synchronizer = _listened_to(recording)
     else:
@@ -54,7 +55,7 @@ def check(
         for _ in run.ticks():
             pass
         synchronizer, errors = run.tracker.synchronizer, run.tracker.calibration_errors()
-    print(f"{(recording.end_ns - recording.start_ns) / 1e9:.2f} s of {recording.path}\n")
+    print(f"{length_s(recording):.2f} s of {recording.path}\n")
     print(table_text(_stream_rows(recording.rig, synchronizer)), end="\n\n")
     if clocks := _clock_rows(recording.rig, synchronizer):
         print(table_text(clocks), end="\n\n")
@@ -62,7 +63,7 @@ def check(
     if unchecked := [error.camera for error in errors if not error.was_checked]:
         print(f"Too little motion was seen at the same moments to check {', '.join(unchecked)} against the others.")
     if write_rig:
-        _write_starter(write_rig, survey, errors)
+        _write_starter(write_rig, inventory, errors)
         print(f"Wrote {write_rig}")
     if obstacle:
         raise obstacle
@@ -107,9 +108,9 @@ def _clock_rows(rig: "Rig", synchronizer: "Synchronizer") -> list[list[str]]:
     rows = []
     for camera, vitals in zip(rig.cameras, synchronizer.vitals, strict=True):
         if stream := synchronizer.event_stream(camera.name):
-            length_s, clock = vitals.packets.length_s, stream.clock
-            drift = f"{clock.drift * 1e6:+.1f}" if length_s >= _MIN_S_FOR_DRIFT else "-"
-            rate = f"{vitals.events / length_s:,.0f}" if length_s else "-"
+            heard_s, clock = vitals.packets.length_s, stream.clock
+            drift = f"{clock.drift * 1e6:+.1f}" if heard_s >= _MIN_S_FOR_DRIFT else "-"
+            rate = f"{vitals.events / heard_s:,.0f}" if heard_s else "-"
             counts = len(vitals.hot_pixels()), stream.trigger_edges
             rows.append(
                 [camera.name, rate, *map(str, counts), f"{clock.offset_ns / 1e9:.6f}", drift, str(clock.resets)]
@@ -134,7 +135,7 @@ def _calibration_rows(rig: "Rig", errors: "list[CameraError]", is_placed: bool) 
     return rows
 
 
-def _write_starter(path: Path, survey: "Survey", errors: "list[CameraError]") -> None:
+def _write_starter(path: Path, inventory: "Inventory", errors: "list[CameraError]") -> None:
     """With the topics that were found and the time offsets that tracking revealed. The rest is for the user."""
     from mer_tracker_ros.io.rig_writer import write_new_rig_file
 
@@ -143,17 +144,17 @@ def _write_starter(path: Path, survey: "Survey", errors: "list[CameraError]") ->
     notes = [
         "What a camera does not list here comes from the recording. `mer-tracker calibrate` finds lenses and poses."
     ]
-    for camera in survey.cameras:
+    for camera in inventory.cameras:
         keys = [key for key, has in [("frames_topic", camera.has_frames), ("events_topic", camera.has_events)] if has]
         entry = entries[camera.name] = dict(zip(keys, camera.topics, strict=False))
         if not camera.why_unusable:
             entry["size"] = [camera.width, camera.height]
         if late_ms.get(camera.name):
             entry["late_ms"] = round(camera.late_ns / 1e6 + late_ms[camera.name], 1)
-    if lacking := [camera.name for camera in survey.cameras if not camera.lens]:
+    if lacking := [camera.name for camera in inventory.cameras if not camera.lens]:
         notes += [
             f"For 3D tracking, {', '.join(lacking)} still need lines such as:",
             "    lens: {fx: 1000, fy: 1000, cx: 640, cy: 360, distortion: [0, 0, 0, 0, 0]}",
             "    pose: {parent: world, translation: [0, 0, 0], quaternion_xyzw: [0, 0, 0, 1]}",
         ]
-    write_new_rig_file(path, survey.settings, entries, notes)
+    write_new_rig_file(path, inventory.settings, entries, notes)

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mer_tracker_ros.cli.options import QueriesOption, RecordingOptions, with_shared_options
+from mer_tracker_ros.cli.progress import progress_bars
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.names import split_names
 
 if TYPE_CHECKING:
     from mer_tracker_ros.evaluation.results import Results
@@ -39,21 +41,18 @@ def evaluate(
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
 ) -> None:
     """Score the tracker, baselines and track files side by side. INPUT may also be a scene, a suite or a truth file."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from mer_tracker_ros.evaluation import suite
     from mer_tracker_ros.evaluation.scene_run import Protocol
 
     scenes, files = suite.find_scenes(source.path, queries, truth), _named_files(tracks or [])
-    names = [name.lower() for name in split_names(runs) or ()]
+    names = [name.lower() for name in split_names(runs or "")]
     if runs is None and not files:
         has_dense_truth = any(scene.truth and scene.truth.suffix.lower() == ".npz" for scene in scenes.values())
         names = ["tracker", "klt", *(["held", "interpolated"] if has_dense_truth and not seeded else [])]
     protocol = Protocol(
         config=config,
         rig_file=source.rig and source.rig.resolve(strict=True),
-        cameras=split_names(source.cameras),
+        cameras=source.camera_names,
         use_depth=not source.no_depth,
         frame=source.frame,
         start_s=source.start,
@@ -64,8 +63,7 @@ def evaluate(
     )
     if workers is None and len(scenes) == 1:
         workers = 1  # more would take longer to start than they save
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with progress_bars() as progress:
         bar = progress.add_task("Evaluating", total=len(scenes) * (len(names) + len(files)))
         results = suite.evaluate(
             scenes,
@@ -111,7 +109,3 @@ def _named_files(arguments: list[str]) -> dict[str, Path]:
             raise InputError(f"two runs are named {name}")
         files[name] = Path(path).expanduser()
     return files
-
-
-def split_names(text: str | None) -> tuple[str, ...] | None:
-    return None if text is None else tuple(filter(None, (name.strip().strip("/") for name in text.split(","))))

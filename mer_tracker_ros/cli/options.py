@@ -13,9 +13,10 @@ from pydantic.fields import FieldInfo
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.invalid import describe_invalid
+from mer_tracker_ros.names import split_names
 
 if TYPE_CHECKING:
-    from mer_tracker_ros.io.recording import Recording, Survey
+    from mer_tracker_ros.io.recording import Inventory, Recording
 
 QueriesOption = Annotated[
     Path | None,
@@ -44,10 +45,14 @@ class RecordingOptions:
     start: Annotated[float, typer.Option(metavar="S", help="Seconds to skip from the start of the recording.")] = 0.0
     duration: Annotated[float | None, typer.Option(metavar="S", help="Seconds to track.")] = None
 
-    def open(self) -> "Recording":
-        return self.survey().placed(self.frame)
+    @property
+    def camera_names(self) -> tuple[str, ...] | None:
+        return None if self.cameras is None else split_names(self.cameras)
 
-    def survey(self) -> "Survey":
+    def open(self) -> "Recording":
+        return self.inventory().placed(self.frame)
+
+    def inventory(self) -> "Inventory":
         from mer_tracker_ros.io.recording import survey_recording
 
         return survey_recording(self.path, self.rig, self.cameras, not self.no_depth, self.start, self.duration)

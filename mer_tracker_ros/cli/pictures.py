@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mer_tracker_ros.cli.evaluate import split_names
 from mer_tracker_ros.cli.options import RecordingOptions, with_shared_options
 from mer_tracker_ros.errors import InputError
 
@@ -37,7 +36,7 @@ def render(
 
     ticks = open_tracks(tracks)
     with Console(stderr=True).status("Rendering"):
-        count = render_video(_open_for(ticks.header, source), ticks, out, speed, split_names(source.cameras))
+        count = render_video(_open_for(ticks.header, source), ticks, out, speed, source.camera_names)
     print(f"Video  {out} ({count / VIDEO_FPS:.1f} s at {speed:g}x)")
 
 

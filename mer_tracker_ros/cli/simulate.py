@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mer_tracker_ros.cli.progress import progress_bars
 from mer_tracker_ros.cli.summary import describe_cameras
 from mer_tracker_ros.errors import InputError
 
@@ -37,9 +38,6 @@ def simulate(
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
 ) -> None:
     """Write simulated recordings, with queries and truth."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from mer_tracker_ros.io.recording import open_recording
     from mer_tracker_ros.jobs import run_jobs
     from mer_tracker_ros.sim import recordings, suites
@@ -65,8 +63,7 @@ def simulate(
         scenes = suites.suite(suite.strip().lower(), count, changes, cameras) if suite else {out.name: spec}
         work, jobs = recordings.simulate_scene, {n: recordings.scene_settings(s, cameras) for n, s in scenes.items()}
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with progress_bars() as progress:
         bar = progress.add_task("Simulating", total=len(jobs) if suite else None)
         folder = out if suite else out.parent
         run_jobs(work, jobs, folder, workers=workers, scheduler=scheduler, on_done=lambda _: progress.advance(bar))

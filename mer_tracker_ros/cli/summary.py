@@ -1,4 +1,4 @@
-"""What `track` and `bench` both measure and say."""
+"""What several commands measure and say."""
 
 import gc
 import time

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mer_tracker_ros.cli.options import QueriesOption, RecordingOptions, with_shared_options
+from mer_tracker_ros.cli.progress import progress_bars
 from mer_tracker_ros.cli.summary import describe_cameras, length_s, start_run
 from mer_tracker_ros.config import Config
 
@@ -24,11 +25,7 @@ def track(
     ] = Path("tracks.mcap"),
 ) -> None:
     """Track points through a recording."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal) as progress:
+    with progress_bars() as progress:
         bar = progress.add_task("Starting (the first run compiles)", total=None)
         run, start_up_s = start_run(source, queries, config)
         recording, tally = run.recording, _Tally()

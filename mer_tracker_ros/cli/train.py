@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mer_tracker_ros.cli.options import with_shared_options
+from mer_tracker_ros.cli.progress import progress_bars
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.learning.settings import TrainSettings
 
@@ -21,15 +22,14 @@ def train(
     workers: Annotated[int | None, typer.Option(metavar="N", help="Processes that make clips; one per core.")] = None,
 ) -> None:
     """Train a learned method on simulated clips, and export it for --weights."""
-    from rich.console import Console
-    from rich.progress import Progress, TaskID
+    from rich.progress import TaskID
 
     if not all(map(importlib.util.find_spec, ("torch", "onnxscript", "safetensors"))):
         raise InputError("training needs more packages: pip install 'mer_tracker_ros[train]'")
     from mer_tracker_ros.learning.run import run_training
 
-    console, bars = Console(stderr=True), dict[str, TaskID]()
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    bars = dict[str, TaskID]()
+    with progress_bars() as progress:
 
         def report(task: str, done: int, total: int, losses: dict[str, float]) -> None:
             if task not in bars:

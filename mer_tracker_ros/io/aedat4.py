@@ -10,7 +10,8 @@ import aedat
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.decoded import EventArrays, event_batches, in_order_of_arrival
+from mer_tracker_ros.io.arrival import in_order_of_arrival
+from mer_tracker_ros.io.decoded import EventArrays, event_batches
 from mer_tracker_ros.io.ros_images import convert_pixels
 from mer_tracker_ros.io.source import FoundCamera, Span
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message, Transform

@@ -1,4 +1,9 @@
-"""A bag's record times on the clock of its stamps."""
+"""When messages arrive: a bag's record times on the clock of its stamps, and streams merged by that time."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+
+from mer_tracker_ros.messages import Message
 
 # Least delays up to these are real ones, on one clock. Anything else is taken to be a difference between clocks.
 _MAX_EVENT_DELAY_NS = 2_000_000
@@ -29,3 +34,7 @@ class ArrivalClock:
         """Never less than the one before."""
         self._latest_arrival_ns = max(self._latest_arrival_ns, record_ns - (self.offset_ns or 0))
         return self._latest_arrival_ns
+
+
+def in_order_of_arrival(streams: Iterable[Iterable[Message]]) -> Iterator[Message]:
+    return iter(heapq.merge(*streams, key=lambda message: message.arrival_ns or 0))

@@ -1,6 +1,5 @@
 """Messages from files that hold decoded events and do not say when anything arrived."""
 
-import heapq
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.messages import Events, Message
+from mer_tracker_ros.messages import Events
 from mer_tracker_ros.rig import Camera
 
 _BATCH_NS = 2_000_000
@@ -41,7 +40,3 @@ def event_batches(
             yield Events(camera.name, t_ns[batch], x[batch], y[batch], polarity[batch], int(t_ns[end - 1]))
         if latest_ns > end_ns:
             return
-
-
-def in_order_of_arrival(streams: Iterable[Iterable[Message]]) -> Iterator[Message]:
-    return iter(heapq.merge(*streams, key=lambda message: message.arrival_ns or 0))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.ros_types import EVENT_PACKET, typestore
+from mer_tracker_ros.io.ros_types import EVENT_PACKET, new_header, new_message
 from mer_tracker_ros.messages import NS_PER_S
 
 EVENT_ARRAYS = {f"{package}/msg/EventArray" for package in ("dvs_msgs", "prophesee_event_msgs", "dv_ros_msgs")}
@@ -36,7 +36,5 @@ def repacked(data: bytes, is_ros1: bool) -> Any | None:
         raise InputError(f"one message's events span {(t_ns.max() - base_ns) / 1e9:.1f} s; the limit is 4.2 s")
     words = t_ns - base_ns | events["x"].astype(np.int64) << 32 | np.minimum(events["y"], 0x7FFF).astype(np.int64) << 48
     words |= (events["polarity"] > 0).astype(np.int64) << 63
-    types = typestore().types
-    stamp = types["builtin_interfaces/msg/Time"](*divmod(int(t_ns[-1]), NS_PER_S))
-    header = types["std_msgs/msg/Header"](stamp, frame_id)
-    return types[EVENT_PACKET](header, height, width, seq, base_ns, "mono", False, words.view(np.uint8))
+    header = new_header(int(t_ns[-1]), frame_id)
+    return new_message(EVENT_PACKET, header, height, width, seq, base_ns, "mono", False, words.view(np.uint8))

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io.arrival import in_order_of_arrival
 from mer_tracker_ros.io.bag_files import in_natural_order
-from mer_tracker_ros.io.decoded import event_batches, in_order_of_arrival
+from mer_tracker_ros.io.decoded import event_batches
 from mer_tracker_ros.io.event_files import EVENT_FILES, sensor_holding
 from mer_tracker_ros.io.frame_files import IMAGE_SUFFIXES, DepthImages, Images, Video
 from mer_tracker_ros.io.rig_file import RigFile

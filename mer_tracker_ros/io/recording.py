@@ -18,6 +18,7 @@ from mer_tracker_ros.io.placement import place_cameras
 from mer_tracker_ros.io.rig_file import BAG_KEYS, FILE_KEYS, RIG_FILE_SUFFIXES, RigFile, read_rig_file
 from mer_tracker_ros.io.source import FoundCamera, Source, Span
 from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Message, Transform
+from mer_tracker_ros.names import split_names
 from mer_tracker_ros.rig import Rig
 
 _MAX_SPAN_S = 1e9
@@ -51,7 +52,7 @@ class Recording:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inventory:
     """What a recording and its rig file say of the chosen cameras, which may not be enough to track with."""
 
     path: Path
@@ -99,7 +100,7 @@ def survey_recording(
     use_depth: bool,
     start_s: float,
     duration_s: float | None,
-) -> Survey:
+) -> Inventory:
     span = _span(start_s, duration_s)
     path = Path(path)
     if path.name == "metadata.yaml":
@@ -122,7 +123,7 @@ def survey_recording(
     chosen = _choose(source.cameras, cameras)
     for camera in chosen:
         camera.has_depth &= use_depth
-    return Survey(path, written, chosen, source, rig_file_transforms)
+    return Inventory(path, written, chosen, source, rig_file_transforms)
 
 
 def _span(start_s: float, duration_s: float | None) -> Span:
@@ -155,7 +156,7 @@ def _open_source(path: Path, settings: RigFile, span: Span) -> Source:
 def _choose(found: list[FoundCamera], names: Iterable[str] | None) -> list[FoundCamera]:
     if names is None:
         return found
-    wanted = {name.strip().strip("/") for name in (names.split(",") if isinstance(names, str) else names)} - {""}
+    wanted = set(split_names(names if isinstance(names, str) else ",".join(names)))
     known = [camera.name for camera in found]
     if unknown := sorted(wanted - set(known)):
         raise InputError(f"there is no camera {unknown[0]!r}; the cameras are {', '.join(known)}")

@@ -1,9 +1,12 @@
 """The ROS message types, without ROS."""
 
 from functools import cache
+from typing import Any
 
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
+
+from mer_tracker_ros.messages import NS_PER_S
 
 CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
@@ -32,3 +35,13 @@ def typestore() -> Typestore:
     store = get_typestore(Stores.ROS2_JAZZY)
     store.register(get_types_from_msg(_EVENT_PACKET_FIELDS, EVENT_PACKET))
     return store
+
+
+def new_message(message_type: str, *fields: Any) -> Any:
+    return typestore().types[message_type](*fields)
+
+
+def new_header(t_ns: int, frame: str) -> Any:
+    return new_message(
+        "std_msgs/msg/Header", new_message("builtin_interfaces/msg/Time", *divmod(t_ns, NS_PER_S)), frame
+    )

@@ -27,6 +27,7 @@ from mer_tracker_ros.io.ros_types import CAMERA_INFO
 from mer_tracker_ros.io.source import FoundCamera
 from mer_tracker_ros.live.settings import InputSettings
 from mer_tracker_ros.messages import Transform
+from mer_tracker_ros.names import split_names
 from mer_tracker_ros.rig import Camera, Rig
 
 DEBUG_IMAGE_TOPIC = "tracks_image"  # the tracker's own pictures, which are no camera
@@ -59,7 +60,7 @@ class RigFinder:
         self._settings = settings
         self._file = read_rig_file(settings.rig) if settings.rig else RigFile.model_validate({"version": 1})
         self._file.refuse(FILE_KEYS, "the nodes read topics")
-        self._chosen = {name.strip().strip("/") for name in settings.cameras.split(",")} - {""}
+        self._chosen = set(split_names(settings.cameras))
         self._named_topics = {getattr(entry, key) for entry in self._file.cameras.values() for key in TOPIC_TYPES}
         self._advertised: dict[str, str] = {}
         self._streams: dict[str, Stream] = {}

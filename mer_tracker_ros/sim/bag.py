@@ -11,7 +11,15 @@ from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLi
 from rosbags.rosbag2 import StoragePlugin, Writer
 from scipy.spatial.transform import Rotation
 
-from mer_tracker_ros.io.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, TF_MESSAGE, typestore
+from mer_tracker_ros.io.ros_types import (
+    CAMERA_INFO,
+    COMPRESSED_IMAGE,
+    EVENT_PACKET,
+    TF_MESSAGE,
+    new_header,
+    new_message,
+    typestore,
+)
 from mer_tracker_ros.messages import NS_PER_S, Depth, EventPacket, Frame, Message, Transform
 from mer_tracker_ros.rig import Camera, Rig
 
@@ -49,7 +57,7 @@ def ros_messages(rig: Rig, messages: Iterable[Message]) -> Iterator[tuple[str, i
             continue
         assert isinstance(message, EventPacket | Frame | Depth)
         camera = rig.cameras[rig.index(message.camera)]
-        header = _header(message.stamp_ns if isinstance(message, EventPacket) else message.t_ns, camera.frame_id)
+        header = new_header(message.stamp_ns if isinstance(message, EventPacket) else message.t_ns, camera.frame_id)
         if camera.lens and arrival_ns >= next_info_ns[camera.name]:
             next_info_ns[camera.name] = arrival_ns + _CAMERA_INFO_PERIOD_NS
             yield f"/{camera.name}/camera_info", arrival_ns, _camera_info(header, camera)
@@ -57,25 +65,19 @@ def ros_messages(rig: Rig, messages: Iterable[Message]) -> Iterator[tuple[str, i
         yield f"/{camera.name}/{topic}", arrival_ns, payload
 
 
-def _make(message_type: str, *fields: Any) -> Any:
-    return typestore().types[message_type](*fields)
-
-
-def _header(t_ns: int, frame: str) -> Any:
-    return _make("std_msgs/msg/Header", _make("builtin_interfaces/msg/Time", *divmod(t_ns, NS_PER_S)), frame)
-
-
 def _payload(header: Any, camera: Camera, message: EventPacket | Frame | Depth) -> tuple[str, Any]:
     if isinstance(message, EventPacket):
         fields = message.seq, message.time_base_ns, message.encoding, False, message.data
-        return "events", _make(EVENT_PACKET, header, camera.height, camera.width, *fields)
+        return "events", new_message(EVENT_PACKET, header, camera.height, camera.width, *fields)
     if isinstance(message, Frame):
         encoding = "bgr8" if message.image.ndim == 3 else "mono8"
         jpeg = cv2.imencode(".jpg", message.image, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].ravel()
-        return "image_raw/compressed", _make(COMPRESSED_IMAGE, header, f"{encoding}; jpeg compressed {encoding}", jpeg)
+        return "image_raw/compressed", new_message(
+            COMPRESSED_IMAGE, header, f"{encoding}; jpeg compressed {encoding}", jpeg
+        )
     millimetres = np.where(message.depth_m < 65.5, np.round(1000 * message.depth_m), 0).astype(np.uint16)
     data = np.frombuffer(struct.pack("<iff", 0, 0, 0) + cv2.imencode(".png", millimetres)[1].tobytes(), np.uint8)
-    return "depth/image_raw/compressedDepth", _make(COMPRESSED_IMAGE, header, "16UC1; compressedDepth png", data)
+    return "depth/image_raw/compressedDepth", new_message(COMPRESSED_IMAGE, header, "16UC1; compressedDepth png", data)
 
 
 def _camera_info(header: Any, camera: Camera) -> Any:
@@ -83,19 +85,21 @@ def _camera_info(header: Any, camera: Camera) -> Any:
     assert lens
     k = np.array([[lens.fx, 0, lens.cx], [0, lens.fy, lens.cy], [0, 0, 1]], float)
     matrices = np.array(lens.distortion, float), k.ravel(), np.eye(3).ravel(), np.c_[k, np.zeros(3)].ravel()
-    whole_image = _make("sensor_msgs/msg/RegionOfInterest", 0, 0, 0, 0, False)
-    return _make(CAMERA_INFO, header, camera.height, camera.width, lens.model, *matrices, 0, 0, whole_image)
+    whole_image = new_message("sensor_msgs/msg/RegionOfInterest", 0, 0, 0, 0, False)
+    return new_message(CAMERA_INFO, header, camera.height, camera.width, lens.model, *matrices, 0, 0, whole_image)
 
 
 def _tf(edges: list[Transform]) -> Any:
     transforms = []
     for edge in edges:
-        shift = _make("geometry_msgs/msg/Vector3", *edge.parent_from_child[:3, 3])
-        turn = _make("geometry_msgs/msg/Quaternion", *Rotation.from_matrix(edge.parent_from_child[:3, :3]).as_quat())
-        header = _header(edge.t_ns or edge.arrival_ns or 0, edge.parent)
-        pose = _make("geometry_msgs/msg/Transform", shift, turn)
-        transforms.append(_make("geometry_msgs/msg/TransformStamped", header, edge.child, pose))
-    return _make(TF_MESSAGE, transforms)
+        shift = new_message("geometry_msgs/msg/Vector3", *edge.parent_from_child[:3, 3])
+        turn = new_message(
+            "geometry_msgs/msg/Quaternion", *Rotation.from_matrix(edge.parent_from_child[:3, :3]).as_quat()
+        )
+        header = new_header(edge.t_ns or edge.arrival_ns or 0, edge.parent)
+        pose = new_message("geometry_msgs/msg/Transform", shift, turn)
+        transforms.append(new_message("geometry_msgs/msg/TransformStamped", header, edge.child, pose))
+    return new_message(TF_MESSAGE, transforms)
 
 
 def _qos(topic: str) -> Qos:

@@ -1,12 +1,12 @@
 """A simulated recording, in memory."""
 
-import heapq
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from mer_tracker_ros.io.arrival import in_order_of_arrival
 from mer_tracker_ros.messages import Depth, Events, Frame, Message, Query, Transform
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sim.event_driver import EventDriver
@@ -62,7 +62,7 @@ class Simulation:
                 streams.append(self._unless_silent(camera, driver.packets(events) if driver else events))
             if camera.has_frames:
                 streams.append(self._unless_silent(camera, self._frames(camera, colour, driver)))
-        return heapq.merge(*streams, key=lambda message: message.arrival_ns or 0)
+        return in_order_of_arrival(streams)
 
     def _transforms(self) -> Iterator[Transform]:
         parent = _RIG_FRAME if self.spec.moving_rig else self.rig.frame

@@ -1,6 +1,5 @@
 """Events and blurred frames from high-rate video, as if a DAVIS had stood in each camera's place."""
 
-import heapq
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, groupby, islice, tee
@@ -10,6 +9,7 @@ import cv2
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io.arrival import in_order_of_arrival
 from mer_tracker_ros.io.recording import open_recording
 from mer_tracker_ros.io.rig_file import RIG_FILE_SUFFIXES
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message
@@ -46,8 +46,7 @@ def convert_video(path: Path, spec: SceneSpec, fps: float | None = None) -> tupl
     check_size(rig)
     rig = replace(rig, cameras=tuple(replace(camera, has_events=True) for camera in rig.cameras))
     streams = [_convert(camera, frames, spec) for camera, frames in zip(rig.cameras, sources, strict=True)]
-    merged = heapq.merge(*chain(*streams), key=lambda message: message.arrival_ns or 0)
-    return rig, chain(static_transforms(rig, rig.frame, start_ns), merged)
+    return rig, chain(static_transforms(rig, rig.frame, start_ns), in_order_of_arrival(chain(*streams)))
 
 
 def _frames_of(path: Path, name: str) -> Iterator[Frame]:
