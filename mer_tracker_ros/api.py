@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from mer_tracker_ros.config import Config
-from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.errors import InputError, some_ids
 from mer_tracker_ros.interrupts import safe_interrupts
 from mer_tracker_ros.io.bag_files import bag_parts, is_bag
 from mer_tracker_ros.io.invalid import describe_invalid
@@ -24,8 +24,6 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.tracker import Tracker
 
 logger = logging.getLogger(__name__)
-
-_IDS_SHOWN = 5
 
 
 def track(
@@ -126,9 +124,7 @@ def usable_queries(queries: list[Query], recording: Recording, config: Config) -
 
 
 def _ids(queries: list[Query]) -> str:
-    return (
-        "id " + ", ".join(str(query.id) for query in queries[:_IDS_SHOWN]) + (", ..." if queries[_IDS_SHOWN:] else "")
-    )
+    return f"id {some_ids([query.id for query in queries])}"
 
 
 def _report_unseen(queries: list[Query], rig: Rig) -> None:

@@ -175,7 +175,7 @@ class Tracker:
         return tracks
 
     def do_chores(self) -> None:
-        """Call this once a tick's tracks have been sent on, and the next come sooner. The tracks are the same."""
+        """Call this once a hurried tick's tracks have been sent on, or the next tick has to do them first."""
         if isinstance(self._pipeline, Pipeline3D):
             self._stage_watch.start()
             self._pipeline.do_chores()

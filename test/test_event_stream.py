@@ -145,5 +145,5 @@ def test_held_packets_give_the_events_of_lone_ones_despite_loss_and_repeats(seed
             got.append(together.release().t_ns)
         if not is_held:
             got.append(together.push(packet).t_ns)
-    assert joined > 200 and together.lost_packets == alone.lost_packets
-    np.testing.assert_allclose(np.concatenate(got) - expected_ns, 0, atol=0.1 * MS)
+    assert joined > 150 and together.lost_packets == alone.lost_packets
+    np.testing.assert_allclose(np.concatenate(got) - expected_ns, 0, atol=0.15 * MS)

@@ -307,7 +307,10 @@ def processed(scene, change=lambda tick: tick, after_each=lambda tracker: None, 
 
 
 def test_doing_the_chores_early_changes_no_track(tiny_rig):
-    late, early = processed(tiny_rig), processed(tiny_rig, after_each=Tracker.do_chores)
+    def hurried(tick):
+        return replace(tick, is_hurried=True)
+
+    late, early = processed(tiny_rig, hurried), processed(tiny_rig, hurried, Tracker.do_chores)
     np.testing.assert_array_equal(late.xyz, early.xyz)
 
 
@@ -330,3 +333,10 @@ def test_at_a_kilohertz_each_tick_has_new_events_and_the_tracks_stay_as_good(dep
     fast = processed(depth_scene, count_events, rate=1050)  # its ticks include the truth's
     assert len(counts) > 100 and min(counts) >= 1
     assert score_3d(truth, fast)["AJ"] > score_3d(truth, processed(depth_scene))["AJ"] - 2
+
+
+def test_twice_the_rate_gives_the_same_tracks_at_the_same_ticks(tiny_rig):
+    usual, twice = processed(tiny_rig), processed(tiny_rig, rate=300)
+    _, rows, twice_rows = np.intersect1d(usual.t_ns, twice.t_ns, return_indices=True)
+    assert len(rows) > 40
+    np.testing.assert_allclose(twice.xyz[twice_rows], usual.xyz[rows], atol=1e-4)

@@ -16,7 +16,7 @@ JUMP_NS = 250_000_000
 _BUCKET_NS, _BUCKETS = NS_PER_S, 60  # only the least-delayed sample of each bucket is kept
 _MIN_BUCKETS_FOR_DRIFT = 4
 # A bit error in the sensor's time looks like a very early packet, so a large fall must be seen repeatedly.
-_SUSPECT_FALL_NS, _CONFIRMATIONS = 2_000_000, 3
+SUSPECT_FALL_NS, _CONFIRMATIONS = 2_000_000, 3
 _MAX_STALL_NS = 2 * NS_PER_S
 
 
@@ -61,7 +61,7 @@ class SensorClock:
             self._restart(sensor_ns, late_offset_ns)
             return late_offset_ns
         self._previous_ns = unwrapped_ns
-        if delay_ns >= -_SUSPECT_FALL_NS:
+        if delay_ns >= -SUSPECT_FALL_NS:
             self._suspects_ns.clear()
             self._add(unwrapped_ns, delay_ns)
         else:

@@ -9,13 +9,13 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S, EventPacket, Events
 from mer_tracker_ros.rig import Camera
-from mer_tracker_ros.sync.clock import SensorClock
+from mer_tracker_ros.sync.clock import JUMP_NS, SUSPECT_FALL_NS, SensorClock
 
 _log = logging.getLogger(__name__)
 
 _MAX_REORDERING_NS = NS_PER_S
 _STREAM_ENCODINGS = ("evt2", "evt3")  # whose packets are cuts of one stream
-_FIRST_LONE_PACKETS, _LONE_EVERY = 20, 32  # a packet that is decoded alone says most about the sensor's clock
+_FIRST_LONE_PACKETS, _LONE_EVERY = 40, 16  # those that are decoded alone set the sensor's clock
 _MAX_HELD_BYTES = 1 << 17  # their events stay in the processor's cache
 _NO_TRIGGERS = np.empty((0, 3), np.int64)
 
@@ -48,13 +48,17 @@ class EventStream:
             and packet.seq % _LONE_EVERY
             and self._decoder
             and packet.encoding == self._decoder.encoding in _STREAM_ENCODINGS
-            and len(self._held) + len(packet.data) < _MAX_HELD_BYTES
+            and len(packet.data) < _MAX_HELD_BYTES
         ):
             return False
         self._held += packet.data.tobytes()
         self._seq, self._stamp_ns, self._last_held = packet.seq, packet.stamp_ns, packet
         self.held_packets += 1
         return True
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._held) >= _MAX_HELD_BYTES
 
     def release(self) -> Events:
         """The events of the packets that are held."""
@@ -87,7 +91,10 @@ class EventStream:
                 # In a converted recording the stamps were copied from the events, so there is only one clock.
                 self._is_converted = packet.stamp_ns in (first_ns, last_ns, packet.time_base_ns)
             late_offset_ns = 0 if self._is_converted else _late_offset_ns(packet, first_ns, last_ns)
-            offset_ns = self.clock.observe(last_ns, late_offset_ns, self._after_gap)
+            # How packets are joined depends on the output rate, so they set the clock only if it seems to have jumped.
+            offset_ns = self.clock.to_ros_ns(last_ns) - last_ns
+            if joined is None or not -SUSPECT_FALL_NS < late_offset_ns - offset_ns < JUMP_NS:
+                offset_ns = self.clock.observe(last_ns, late_offset_ns, self._after_gap)
             self._after_gap = False
             self._newest_ns = _shift_in_order(t_ns, _wrapped(offset_ns), self._newest_ns)
             if len(self.triggers):

@@ -155,6 +155,8 @@ class Synchronizer:
             raise InputError(f"camera {message.camera} sent events, but the rig gives it none")
         stream = self._streams[camera]
         if isinstance(message, EventPacket) and stream.hold(message):
+            if stream.is_full:
+                self._decode_held(camera)
             return
         self._decode_held(camera)
         lost_before = stream.lost_packets

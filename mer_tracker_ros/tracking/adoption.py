@@ -17,7 +17,7 @@ def adopt(table: PartTable, survey: Survey, motion: Motion, newcomers: Points) -
     (pixel_m, range_m), points = survey.scale, table.points
     is_free = ~table.whole_parts() & ~table.adrift_parts()
     rows = np.flatnonzero(is_free[points.part] & (points.born_ns <= survey.t_ns + SAME_MOMENT_NS))
-    xyz, sight = table.in_world(rows, motion)
+    xyz, sight = table.in_world(rows, motion.mean)
     if len(pixel := np.flatnonzero(sight.any(axis=1))):
         is_sure = points.sigma_m[rows[pixel]] < SURE_PX * pixel_m
         shift = _onto_bodies(survey, xyz[pixel], sight[pixel], is_sure)

@@ -63,12 +63,12 @@ class _Tally(NamedTuple):
 
     unsettled: np.ndarray
     inliers: np.ndarray
+    sights: np.ndarray  # [P, 4]: the sum over its matches of the direction from their camera, and a distance
     matched: np.ndarray
     tried: np.ndarray
     quiet_views: np.ndarray
     busy_views: np.ndarray
     widest: np.ndarray
-    sights: np.ndarray  # [P, 4]: the sum over its matches of the direction from their camera, and a distance
 
 
 class EventPatchTracker:
@@ -89,7 +89,7 @@ class EventPatchTracker:
         rows, inliers = np.empty((parts, samples * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
         unsettled = wanted.copy()
         for settings in (_NEAR, _WIDE):
-            tally = _Tally(unsettled, inliers, *np.zeros((5, parts), np.int64), np.zeros((parts, 4)))
+            tally = _Tally(unsettled, inliers, np.zeros((parts, 4)), *np.zeros((5, parts), np.int64))
             for view in step.views:
                 first = tally.matched.copy()
                 slices = view.viewpoint, view.sums, view.intact_slices

@@ -67,21 +67,14 @@ class Follower:
         self.fusion.note(evidence)
         self._stopwatch.lap("3D fusion")
 
-    def on_frames(self, step: FrameStep, still: np.ndarray, first_part: int = 0) -> Findings:
-        """`still` are the parts that these frames show at rest. Call `learn` before the next frames."""
+    def on_frames(self, step: FrameStep, still: np.ndarray, first_part: int = 0) -> tuple[Motion, Findings]:
+        """`still` are the parts that these frames show at rest."""
         self._stopwatch.lap("3D fusion")
         outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part, self.effort)._replace(resting=still)
         with_residuals = self._calibration.wants_residuals() and self.effort == 1
         findings = self.relocalizer.measure(step, outlook, with_residuals, self._weights)
         self._stopwatch.lap("image relocalizer")
         self.kalman.update(findings.evidence)
-        self._stopwatch.lap("Kalman fusion")
-        self.fusion.note_findings(findings)
-        self._stopwatch.lap("3D fusion")
-        return findings
-
-    def learn(self, step: FrameStep, findings: Findings, first_part: int = 0) -> Motion:
-        """What frames say of the cameras, and of the parts' looks and shapes. Returns the motion at their time."""
         motion = self.kalman.estimate(step.t_ns)
         self._stopwatch.lap("Kalman fusion")
         self._calibration.learn_from_frames(findings.residuals)
@@ -92,8 +85,8 @@ class Follower:
         adrift = self.table.adrift_parts()
         self.relocalizer.remember(step, self.table.scene, motion, findings.evidence.kind, adrift, first_part)
         self._stopwatch.lap("image relocalizer")
-        self.fusion.refine_shapes(findings)
-        return motion
+        self.fusion.note_findings(findings)
+        return motion, findings
 
     def on_depth(self, view: DepthView, first_part: int = 0) -> None:
         outlook = self.fusion.outlook(self.kalman.estimate(view.t_ns), first_part)
@@ -102,7 +95,6 @@ class Follower:
         self.kalman.update(findings.evidence)
         self._stopwatch.lap("Kalman fusion")
         self.fusion.note_findings(findings)
-        self.fusion.refine_shapes(findings)
         self._stopwatch.lap("3D fusion")
 
     def take_first_pictures(self, views: Iterable[FrameView], first_part: int) -> None:
@@ -120,7 +112,7 @@ class Follower:
             if isinstance(step, EventStep):
                 self.on_events(step, first_part)
             elif isinstance(step, FrameStep):
-                self.learn(step, self.on_frames(step, self.table.parts.resting, first_part), first_part)
+                self.on_frames(step, self.table.parts.resting, first_part)
             else:
                 self.on_depth(step, first_part)
 

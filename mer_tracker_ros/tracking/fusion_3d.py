@@ -14,7 +14,7 @@ from mer_tracker_ros.tracking.grouping import group_points, nearest_parts
 from mer_tracker_ros.tracking.hinges import SLABS
 from mer_tracker_ros.tracking.image_relocalizer import Findings
 from mer_tracker_ros.tracking.lifetime import Lifetime
-from mer_tracker_ros.tracking.lifting import eye_of
+from mer_tracker_ros.tracking.lifting import scales_at
 from mer_tracker_ros.tracking.motion import AT_REST, MEASURED, NOTHING, PART_DOF, Dynamics, Evidence, Motion
 from mer_tracker_ros.tracking.parts import PartTable, Points, new_parts
 from mer_tracker_ros.tracking.pixel_points import follow_surfaces
@@ -75,7 +75,7 @@ class Fusion3D:
         for part in np.unique(part_of[part_of >= 0]):
             table.attach(rows[part_of == part], part, motion.mean[part])
         free = rows[part_of < 0]
-        groups = [free[group] for group in group_points(xyz[part_of < 0], _scales(xyz[part_of < 0], viewpoints)[0])]
+        groups = [free[group] for group in group_points(xyz[part_of < 0], scales_at(xyz[part_of < 0], viewpoints)[1])]
         return self.add_parts(int(points.born_ns[0]), groups, viewpoints, is_scouted=False)
 
     def add_parts(
@@ -87,7 +87,7 @@ class Fusion3D:
         for pose, rows in zip(poses, groups, strict=True):
             pose[:3] = local[rows].mean(axis=0)
             local[rows] -= pose[:3]
-        range_m, pixel_m = _scales(poses[:, :3], viewpoints)
+        pixel_m, range_m = scales_at(poses[:, :3], viewpoints)
         noise[:, :3] *= range_m[:, None] ** 2
         self.table.add_parts(new_parts(t_ns, poses, pixel_m, is_scouted), groups)
         return poses, noise
@@ -120,8 +120,9 @@ class Fusion3D:
         # A part that has slipped soon agrees with its latest pictures again, of whatever it slipped onto.
         doubt = np.where(self.table.adrift_parts() & ~findings.anchored, 1, 1 - findings.agreement)
         parts.doubt[tried] += _DOUBT_GAIN * (doubt - parts.doubt)[tried]
+        self._refine_shapes(findings)
 
-    def refine_shapes(self, findings: Findings) -> None:
+    def _refine_shapes(self, findings: Findings) -> None:
         scene, evidence = self.table.scene, findings.evidence
         relaxed = np.zeros(len(evidence.kind), np.bool_)
         for part in np.flatnonzero((evidence.kind == MEASURED) & scene.has_shape).tolist():
@@ -198,12 +199,6 @@ def _judge(
             state[n] = TrackState.PREDICTED
         visible[n] = state[n] == TrackState.TRACKED
     return state
-
-
-def _scales(xyz: np.ndarray, viewpoints: Sequence[Viewpoint]) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's usual distance from the cameras, and what a pixel covers there."""
-    distance_m = np.linalg.norm(xyz[:, None] - [eye_of(viewpoint) for viewpoint in viewpoints], axis=-1).clip(1e-3)
-    return np.median(distance_m, axis=1), np.median(distance_m / [one.lens[0] for one in viewpoints], axis=1)
 
 
 @kernel

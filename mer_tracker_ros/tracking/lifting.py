@@ -1,6 +1,6 @@
 """From pixels to points in the world, by depth where there is any and else by stereo."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -131,11 +131,16 @@ class Snapshot:
         return np.concatenate(everyone, axis=1)
 
 
+def scales_at(xyz: np.ndarray, viewpoints: Sequence[Viewpoint]) -> tuple[np.ndarray, np.ndarray]:
+    """What a pixel usually covers at each point, and its usual distance from the cameras."""
+    range_m = np.linalg.norm(xyz[:, None] - [eye_of(viewpoint) for viewpoint in viewpoints], axis=-1).clip(1e-3)
+    return np.median(range_m / [viewpoint.lens[0] for viewpoint in viewpoints], axis=1), np.median(range_m, axis=1)
+
+
 def pixel_size_m(snapshot: Snapshot, xyz: np.ndarray) -> tuple[float, float]:
-    """What a pixel covers at these points, and their distance from the cameras."""
-    viewpoints = [view.viewpoint for view in (snapshot.frames or snapshot.depths).values()]
-    range_m = np.linalg.norm(xyz[:, None] - [eye_of(viewpoint) for viewpoint in viewpoints], axis=-1)
-    return float(np.median(range_m / [viewpoint.lens[0] for viewpoint in viewpoints])), float(np.median(range_m))
+    """`scales_at`, for all of these points."""
+    scales = scales_at(xyz, [view.viewpoint for view in (snapshot.frames or snapshot.depths).values()])
+    return tuple(np.median(scales, axis=1).tolist())
 
 
 def _eye(view: FrameView) -> Eye:

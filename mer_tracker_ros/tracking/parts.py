@@ -116,11 +116,11 @@ class PartTable:
         is_given = self.count_by_part(self.points.sigma_m > 0) == 0
         return self.scene.has_shape & (self.scene.occludes | is_given) & ~self.needy_parts() & ~self.adrift_parts()
 
-    def in_world(self, rows: np.ndarray, motion: Motion) -> tuple[np.ndarray, np.ndarray]:
+    def in_world(self, rows: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These points' places and sights."""
         part, local = self.points.part[rows], self.points.local[rows]
-        xyz = place_points(motion.mean, part, local)
-        return xyz, xyz - place_points(motion.mean, part, local - self.points.sight[rows])
+        xyz = place_points(means, part, local)
+        return xyz, xyz - place_points(means, part, local - self.points.sight[rows])
 
     def detach(self, rows: np.ndarray, xyz: np.ndarray, sight: np.ndarray) -> None:
         """Puts points in the world, like those that have just been added."""

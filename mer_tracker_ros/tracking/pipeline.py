@@ -1,5 +1,6 @@
 """The order of work in 3D tracking: what happens at each tick, frame and query."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -10,9 +11,8 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick, Viewpoint
 from mer_tracker_ros.sync.slicer import phases_of
 from mer_tracker_ros.tracking.adoption import adopt
-from mer_tracker_ros.tracking.chores import Chores
+from mer_tracker_ros.tracking.chores import Chores, Job
 from mer_tracker_ros.tracking.following import Follower, Stages
-from mer_tracker_ros.tracking.image_relocalizer import Findings
 from mer_tracker_ros.tracking.lifting import SAME_MOMENT_NS, Snapshot
 from mer_tracker_ros.tracking.mer.geometry import describe
 from mer_tracker_ros.tracking.mer.sightings import Describer
@@ -58,8 +58,7 @@ class Pipeline3D:
         self._viewpoints: list[Viewpoint] = []
         self._recovery, self._regrouped_ns = Recovery(), 0
         self._chores = Chores()
-        self._put_off: list[FrameStep | DepthView] = []
-        self._untidy: Tick | None = None
+        self._put_off: deque[Callable[[], None]] = deque()
 
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
@@ -70,17 +69,18 @@ class Pipeline3D:
         self._images.add(tick.steps)
         is_hurried = is_hurried and any(isinstance(step, EventStep) for step in tick.steps)
         for step in tick.steps:
-            if is_hurried and not isinstance(step, EventStep):
-                self._put_off.append(step)
-            else:
+            if isinstance(step, EventStep):
                 self._take(step)
+            else:
+                self._do(partial(self._take, step), is_hurried)
+            if not (isinstance(step, EventStep) and step.is_extra):
+                self._do(partial(self._chores.work_until, step.t_ns), is_hurried)
         self._queries.add(queries)
         for group in self._queries.due(tick, self._images.can_lift):
-            self._chores.finish_quick()
             t_ns = group[0].t_ns
             outlook = self._fusion.outlook(self._kalman.estimate(t_ns, self._latency_ns))
             self._add_points(self._queries.place(group, tick, self._images.nearest(t_ns), outlook))
-        self._untidy = tick
+        self._follower.end_parts(tick.t_ns)
         motion = self._kalman.estimate(tick.t_ns, self._latency_ns)
         tracks = self._fusion.tracks(tick, motion)
         self._stopwatch.lap("3D fusion")
@@ -90,33 +90,32 @@ class Pipeline3D:
         return tracks
 
     def do_chores(self) -> None:
-        """What the latest tick left for later."""
-        if tick := self._untidy:
-            self._untidy = None
-            while self._put_off:
-                self._take(self._put_off.pop(0))
-            self._chores.finish_quick()
-            self._chores.work_until(tick.t_ns, any(isinstance(step, FrameStep) for step in tick.steps))
-            self._follower.end_parts(tick.t_ns)
+        """What a hurried tick put off."""
+        while self._put_off:
+            self._put_off.popleft()()
             self._stopwatch.lap("3D fusion")
 
     def remove(self, ids: Sequence[int]) -> None:
-        self.do_chores()
         self._queries.remove(ids)
         self._fusion.remove_points(ids)
 
     def part_motion(self, track_id: int, t_ns: int) -> PartMotion | None:
         return self._fusion.part_motion(track_id, self._kalman.estimate(t_ns, self._latency_ns))
 
+    def _do(self, work: Callable[[], None], is_hurried: bool) -> None:
+        if is_hurried:
+            self._put_off.append(work)
+        else:
+            work()
+
     def _take(self, step: EventStep | FrameStep | DepthView) -> None:
-        pair, is_urgent = None, False
+        pair = None
         if isinstance(step, FrameStep):
-            self._chores.finish_quick()
             self._fusion.lifetime.note_frame_period(self._images.period_s)
             if not self._has_events:
                 self._kalman.expect_period(self._images.period_s, _MISALIGNMENT_S3)
-            if (pair := self._images.last_change(step.t_ns)) and (is_urgent := self._is_waiting_for_bodies()):
-                self._glance(*pair, is_urgent)
+            if pair := self._images.last_change(step.t_ns):
+                self._explore(*pair)
         if len(self._table.points.id) and self._kalman.remembers(step.t_ns):
             if isinstance(step, EventStep):
                 self._follower.on_events(step, phases=self._phases)
@@ -124,8 +123,6 @@ class Pipeline3D:
                 self._on_frames(step, pair and pair[0])
             else:
                 self._follower.on_depth(step)
-        if pair and not is_urgent and self._follower.effort == 1 and not self._chores.is_busy("survey"):
-            self._chores.add(partial(self._glance, *pair, is_urgent))
         self._images.note_tracked(step)
 
     def _on_frames(self, step: FrameStep, before: Snapshot | None) -> None:
@@ -135,16 +132,13 @@ class Pipeline3D:
         if before and (wanted := wanting_support(table) & rested_at(table, before.t_ns) & ~still).any():
             give_support(self._follower, wanted, before, t_ns, at_rest=True)
             still = still_parts(table, step.views, t_ns, self._kalman.estimate(t_ns))
-        self._chores.add(partial(self._digest, step, self._follower.on_frames(step, still), before is not None))
-
-    def _digest(self, step: FrameStep, findings: Findings, ends_period: bool) -> None:
-        table, t_ns, motion = self._table, step.t_ns, self._follower.learn(step, findings)
+        motion, findings = self._follower.on_frames(step, still)
         settle(table, t_ns, motion, findings.agreement > _SETTLED_SHARE)
-        if ends_period or t_ns - self._regrouped_ns > 2 * self._images.period_s * NS_PER_S:
+        if before or t_ns - self._regrouped_ns > 2 * self._images.period_s * NS_PER_S:
             self._regrouped_ns, frames = t_ns, self._images.at(t_ns)
-            may_recover = frames.frames and self._follower.effort == 1 and not self._chores.is_busy("recovery")
+            may_recover = frames.frames and self._follower.effort == 1 and not self._chores.is_busy(Job.RECOVERY)
             if may_recover and (attempt := self._recovery.next_try(self._follower, frames)):
-                self._chores.begin("recovery", attempt, t_ns)
+                self._chores.begin(Job.RECOVERY, attempt)
             if self._seeder:
                 self._seeder.top_up(table, t_ns, motion)
             self._follower.regroup(parting_groups(table, motion, self._fusion.cut_gains()), t_ns)
@@ -159,18 +153,19 @@ class Pipeline3D:
         is_unknown = is_moving & ~is_whole & (table.count_by_part(table.points.is_track) > 0)
         return not (is_moving & is_whole).any() or is_unknown.any() or self._queries.has_unplaced
 
-    def _glance(self, before: Snapshot, after: Snapshot, is_urgent: bool) -> None:
+    def _explore(self, before: Snapshot, after: Snapshot) -> None:
         """Look for new bodies in the earlier frames, which are sharp at the start of a motion."""
-        table, t_ns = self._table, before.t_ns
-        if not self._kalman.remembers(t_ns):
+        table, t_ns, is_urgent = self._table, before.t_ns, self._is_waiting_for_bodies()
+        has_time = self._follower.effort == 1 and not self._chores.is_busy(Job.SURVEY)
+        if not (self._kalman.remembers(t_ns) and (is_urgent or has_time)):
             return
         motion = self._kalman.estimate(t_ns)
         if lead := self._scout.glance(before, after, table, motion, self._kalman.estimate(after.t_ns)):
-            self._chores.drop("survey")
+            self._chores.drop(Job.SURVEY)
             if is_urgent:
                 list(self._survey(lead))
             else:
-                self._chores.begin("survey", self._survey(lead), after.t_ns)
+                self._chores.begin(Job.SURVEY, self._survey(lead))
         elif self._seeder and self._seeder.wants_still_points(table, t_ns):
             self._add_points(self._seeder.still_points(table, before, motion), before)
         self._stopwatch.lap("3D fusion")

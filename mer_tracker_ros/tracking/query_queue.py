@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mer_tracker_ros.errors import some_ids
 from mer_tracker_ros.messages import NS_PER_S, Query
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
@@ -80,11 +81,10 @@ class QueryQueue:
             for n in np.flatnonzero(np.isnan(lifted.sigma_m)).tolist():
                 self._unplaced[ids[n]] = t_ns, picked(rays, np.array([n]))
         if missed := sorted({query.id for query in queries} - set(points.id.tolist())):
-            shown = ", ".join(map(str, missed[:8])) + (", ..." if len(missed) > 8 else "")
             _log.warning(
                 "no depth or second view shows the surface of %d pixel queries, so they start only if it moves: %s",
                 len(missed),
-                shown,
+                some_ids(missed),
             )
         return points
 

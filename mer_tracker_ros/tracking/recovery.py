@@ -63,7 +63,7 @@ def _look_for(
         lost, host, motion = ids.index(alone.part_ids[0]), ids.index(host_id), follower.kalman.estimate(snapshot.t_ns)
         rows, means = np.flatnonzero((table.points.part == lost) & table.points.is_track), motion.mean.copy()
         means[lost] = found
-        table.detach(rows, *table.in_world(rows, motion._replace(mean=means)))
+        table.detach(rows, *table.in_world(rows, means))
         table.attach(rows, host, motion.mean[host])
         table.points.sigma_m[rows] = np.maximum(table.points.sigma_m[rows], table.parts.pixel_m[host])
 

@@ -9,7 +9,6 @@ from mer_tracker_ros.tracking.grouping import nearest_parts
 from mer_tracker_ros.tracking.hinges import slabs_of
 from mer_tracker_ros.tracking.motion import PART_DOF, Motion, recentred_mean
 from mer_tracker_ros.tracking.parts import SURE_PX, PartTable
-from mer_tracker_ros.tracking.points import to_world
 from mer_tracker_ros.tracking.scene import surface_of
 from mer_tracker_ros.tracking.still_world import CHANGED, SAME, UNKNOWN
 
@@ -43,8 +42,7 @@ def join_needy(table: PartTable, means: np.ndarray, movable: np.ndarray) -> None
     surfaces = [surface_of(table.scene, host) for host in hosts.tolist()]
     for part in np.flatnonzero(needy & movable) if len(hosts) else ():
         rows = np.flatnonzero(table.points.part == part)
-        xyz = to_world(means[part], table.points.local[rows])
-        sight = xyz - to_world(means[part], table.points.local[rows] - table.points.sight[rows])
+        xyz, sight = table.in_world(rows, means)
         nearest = nearest_parts(xyz, surfaces, means[hosts])
         for index in np.unique(nearest[nearest >= 0]).tolist():
             own = nearest == index

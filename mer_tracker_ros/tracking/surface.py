@@ -131,8 +131,8 @@ def _around_points(
             sigma_m[n] = min(sigma_m[n], known_sigma_m[i] + gap_m / 4)
             keep_if_near(nearest, gaps, n, gap_m)
         total = 0.0, 0.0, 0.0
-        for sample in nearest:
-            total = along(total, row_of(normal, sample), 1.0)
+        for k in range(_NORMAL_SAMPLES):
+            total = along(total, row_of(normal, nearest[k]), 1.0)
         point_normal[i, 0], point_normal[i, 1], point_normal[i, 2] = unit(total)
     return sigma_m, point_normal
 
