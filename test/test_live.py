@@ -376,6 +376,6 @@ def test_effort_falls_while_ticks_wait_and_returns_when_they_do_not(monkeypatch)
         now_s[0] += wait_s
         return backlog.take(1, 0).tick.effort
 
-    assert [effort_after(0.01), effort_after(0.06)] == [1, 0.5]
-    efforts = [effort_after(0.001) for _ in range(20)]
+    assert [effort_after(0.004), effort_after(0.06)] == [1, 0.4]
+    efforts = [effort_after(0.001) for _ in range(35)]
     assert efforts == sorted(efforts) and efforts[0] < 0.6 and efforts[-1] == 1

@@ -314,7 +314,7 @@ def test_doing_the_chores_early_changes_no_track(tiny_rig):
     np.testing.assert_array_equal(late.xyz, early.xyz)
 
 
-@pytest.mark.parametrize("saving", [{"effort": 0.5}, {"is_hurried": True}])
+@pytest.mark.parametrize("saving", [{"effort": 0.9}, {"effort": 0.4}, {"is_hurried": True}])
 def test_saving_time_costs_little_accuracy(depth_scene, saving):
     truth = Truth.read(depth_scene / "truth.npz")
     full, saved = processed(depth_scene), processed(depth_scene, lambda tick: replace(tick, **saving))

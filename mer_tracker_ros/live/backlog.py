@@ -9,8 +9,8 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick
 
 MAX_WAITING_TICKS = 300
-_UNHURRIED_WAIT, _THINNED_WAIT = 0.15, 0.4  # of the longest wait
-_MIN_EFFORT, _EFFORT_RETURN = 0.5, 0.03
+_UNHURRIED_WAIT, _STRAINED_WAIT = 0.05, 0.4  # of the longest wait
+_MIN_EFFORT, _EFFORT_RETURN = 0.4, 0.02
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Backlog:
     """One thread puts and another takes."""
 
     def __init__(self, max_wait_s: float) -> None:
-        self.shed_ticks = self.thinned_ticks = 0
+        self.shed_ticks = self.strained_ticks = 0
         self.effort = 1.0
         self._max_wait_s = max_wait_s
         self._waiting: deque[tuple[float, Handover]] = deque()
@@ -62,18 +62,13 @@ class Backlog:
                 return None
             put_s, handover = self._waiting.popleft()
         tick, run = handover.tick, handover.run
-        events = [step for step in tick.steps if isinstance(step, EventStep)]
         waited = (time.monotonic() - put_s) / self._max_wait_s
         # It falls at once, and returns over some ticks, so that a machine that is always too slow finds a level.
-        affordable = 1 - (waited - _UNHURRIED_WAIT) / (_THINNED_WAIT - _UNHURRIED_WAIT) * (1 - _MIN_EFFORT)
+        affordable = 1 - (waited - _UNHURRIED_WAIT) / (_STRAINED_WAIT - _UNHURRIED_WAIT) * (1 - _MIN_EFFORT)
         self.effort = max(min(affordable, self.effort + _EFFORT_RETURN, 1.0), _MIN_EFFORT)
         if self.effort < 1:
             tick = replace(tick, effort=self.effort)
-        if waited > _THINNED_WAIT and len(events) > 1:
-            # Event steps measure rates, so fewer of them cost accuracy but not the track.
-            self.thinned_ticks += 1
-            kept = max(reversed(events), key=lambda step: len(step.views))
-            tick = replace(tick, steps=tuple(s for s in tick.steps if s is kept or not isinstance(s, EventStep)))
+        self.strained_ticks += self.effort == _MIN_EFFORT
         return Handover(None if run and run.number == known_run else run, tick, handover.last_input_ns)
 
 

@@ -158,11 +158,11 @@ class Feed:
         trouble = ("" if rig else "not tracking yet: ") + "; ".join(problems) if problems else ""
         statuses = [Status("rig", trouble, {**cameras}, is_error=not rig and bool(problems))]
         statuses += [self._topic_status(topic, tallies[topic], elapsed_s, now_ns) for topic in self.finding.routes]
-        totals = self._backlog.shed_ticks, self._backlog.thinned_ticks
+        totals = self._backlog.shed_ticks, self._backlog.strained_ticks
         is_overloaded = totals != self._shed_reported or any(tally.shed for tally in tallies.values())
         self._shed_reported = totals
         trouble = "overloaded: shedding work; lower max_points or rate, or use fewer cameras" if is_overloaded else ""
-        load = {"waiting ticks": len(self._backlog), "shed ticks": totals[0], "thinned ticks": totals[1]}
+        load = {"waiting ticks": len(self._backlog), "shed ticks": totals[0], "ticks at least effort": totals[1]}
         return [*statuses, Status("load", trouble, {**load, "effort": self._backlog.effort})]
 
     def _topic_status(self, topic: str, tally: _Tally, elapsed_s: float, now_ns: int) -> Status:

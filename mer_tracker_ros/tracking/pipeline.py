@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from mer_tracker_ros.calibration.self_calibration import SelfCalibration
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
-from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick, Viewpoint
+from mer_tracker_ros.sync.measurements import SLICES_PER_S, DepthView, EventStep, FrameStep, Tick, Viewpoint
 from mer_tracker_ros.sync.slicer import phases_of
 from mer_tracker_ros.tracking.adoption import adopt
 from mer_tracker_ros.tracking.chores import Chores, Job
@@ -30,6 +31,7 @@ from mer_tracker_ros.tracking.support import give_support, rested_at, wanting_su
 # About 2 px and a degree. Without it, errors of calibration between frames a millisecond apart would read as speed.
 _MISALIGNMENT_S3 = 3e-7
 _SETTLED_SHARE = 0.5
+_THINNED_EFFORT = 0.8  # what is left of the work once every other event step is skipped
 
 LearnedStage = Callable[[Tick, Tracks, Describer], Tracks]
 
@@ -63,8 +65,8 @@ class Pipeline3D:
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
         self.do_chores()
-        self._follower.effort, is_hurried = tick.effort, tick.is_hurried
-        tick = self._follower.calibrated(tick)
+        self._follower.effort, is_hurried = min(tick.effort / _THINNED_EFFORT, 1.0), tick.is_hurried
+        tick = self._follower.calibrated(_thinned(tick) if tick.effort < 1 else tick)
         self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
         self._images.add(tick.steps)
         is_hurried = is_hurried and any(isinstance(step, EventStep) for step in tick.steps)
@@ -200,3 +202,12 @@ class Pipeline3D:
         ]
         if len(poses):
             self._follower.take_first_pictures(views, first_part)
+
+
+def _thinned(tick: Tick) -> Tick:
+    """Event steps measure rates, so half of them cost little accuracy."""
+
+    def is_skipped(step: EventStep) -> bool:
+        return step.is_extra or round(step.t_ns % NS_PER_S * SLICES_PER_S / NS_PER_S) % 2 == 1
+
+    return replace(tick, steps=tuple(one for one in tick.steps if not (isinstance(one, EventStep) and is_skipped(one))))
