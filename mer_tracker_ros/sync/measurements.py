@@ -6,6 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from mer_tracker_ros.messages import NS_PER_S
+
 SLICES_PER_S = 300
 SLICE_WIDTHS = (1, 2, 4, 8)  # in slices: slow motion needs longer to leave a pattern
 SUM_LAGS = (0, *SLICE_WIDTHS, 2 * SLICE_WIDTHS[-1])
@@ -37,6 +39,11 @@ class EventStep:
     t_ns: int  # where the newest slice begins, so midway between it and the one before
     views: tuple[EventView, ...]
     is_extra: bool = False  # its slices are staggered against the usual ones, for a rate above theirs
+
+    @property
+    def is_spare(self) -> bool:
+        """All but 150 a second are, for work that can do with so few."""
+        return self.is_extra or round(self.t_ns % NS_PER_S * SLICES_PER_S / NS_PER_S) % 2 == 1
 
 
 @dataclass(frozen=True, slots=True)

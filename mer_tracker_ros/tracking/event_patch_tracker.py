@@ -87,7 +87,8 @@ class EventPatchTracker:
         evidence = no_evidence(step.t_ns, True, parts, PART_DOF)
         evidence.kind[resting & wanted], evidence.around[:] = AT_REST, rest_pose
         rows, inliers = np.empty((parts, samples * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
-        unsettled = wanted.copy()
+        # A flat part at rest is mostly floor, so it is watched less closely.
+        unsettled = wanted & (~resting | scene.is_solid) if step.is_spare else wanted.copy()
         for settings in (_NEAR, _WIDE):
             tally = _Tally(unsettled, inliers, np.zeros((parts, 4)), *np.zeros((5, parts), np.int64))
             for view in step.views:
@@ -125,7 +126,6 @@ def _match_view(
             continue
         mean = means[part]
         margin = _RESTING_MARGIN if resting[part] else _OCCLUDER_MARGIN
-        # A flat part at rest is mostly floor, so a few patches do to watch it.
         most = samples // 2 if resting[part] and not scene.is_solid[part] else samples
         surfels = found[: visible_surfels(scene, placement, part, viewpoint, margin, _MIN_TRUST, others, found[:most])]
         if len(surfels) < 3:

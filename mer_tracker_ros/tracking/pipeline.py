@@ -9,7 +9,7 @@ from mer_tracker_ros.calibration.self_calibration import SelfCalibration
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
-from mer_tracker_ros.sync.measurements import SLICES_PER_S, DepthView, EventStep, FrameStep, Tick, Viewpoint
+from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick, Viewpoint
 from mer_tracker_ros.sync.slicer import phases_of
 from mer_tracker_ros.tracking.adoption import adopt
 from mer_tracker_ros.tracking.chores import Chores, Job
@@ -206,8 +206,4 @@ class Pipeline3D:
 
 def _thinned(tick: Tick) -> Tick:
     """Event steps measure rates, so half of them cost little accuracy."""
-
-    def is_skipped(step: EventStep) -> bool:
-        return step.is_extra or round(step.t_ns % NS_PER_S * SLICES_PER_S / NS_PER_S) % 2 == 1
-
-    return replace(tick, steps=tuple(one for one in tick.steps if not (isinstance(one, EventStep) and is_skipped(one))))
+    return replace(tick, steps=tuple(one for one in tick.steps if not (isinstance(one, EventStep) and one.is_spare)))
