@@ -30,7 +30,7 @@ QueriesOption = Annotated[
 class RecordingOptions:
     path: Annotated[
         Path,
-        typer.Argument(metavar="INPUT", help="A bag, an event file, a folder of images or events, or a rig file."),
+        typer.Argument(metavar="INPUT", help="A bag, a video, an event file, a folder of images, or a rig file."),
     ]
     rig: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A rig file that supplies or overrides calibration and topics.")

@@ -138,7 +138,10 @@ class FilesSource:
     def _frames(self, name: str, late_ns: int) -> _Frames:
         entry = self._settings.cameras[name]
         if (table_name := entry.timestamps or self._settings.timestamps) is None:
-            raise InputError(f"the rig file's camera {name} needs timestamps")
+            if not entry.video or entry.events or len(self._settings.cameras) > 1:
+                raise InputError(f"the rig file's camera {name} needs timestamps")
+            video = Video(self._claim(entry.video), None)  # alone, so it need share no clock
+            return _Frames(video, [t_ns - late_ns for t_ns in video.own_times_ns()])
         path, table_path = self._claim(entry.video or entry.images or Path()), self._folder / table_name
         if table_path not in self._tables:
             self._tables[table_path] = read_timestamps(table_path)

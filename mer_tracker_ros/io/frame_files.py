@@ -20,19 +20,31 @@ from mer_tracker_ros.io.ros_images import (
 logger = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm")
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv")
 
 
 class Video:
-    def __init__(self, path: Path, expected_count: int) -> None:
+    def __init__(self, path: Path, expected_count: int | None) -> None:
         self._path = path
         with self._opened() as video:
             is_read, image = video.read()
             if not is_read:
                 raise InputError(f"{path} is not a video that can be read")
             self.count = round(video.get(cv2.CAP_PROP_FRAME_COUNT))
-            if self.count != expected_count:  # some containers only estimate it
+            if expected_count not in (None, self.count):  # some containers only estimate it
                 self.count = 1 + sum(iter(video.grab, False))
         self.size = image.shape[1], image.shape[0]
+
+    def own_times_ns(self) -> list[int]:
+        """From the first frame on, by the container's stamps, or by its frame rate where they do not rise."""
+        with self._opened() as video:
+            rate_hz = video.get(cv2.CAP_PROP_FPS)
+            times_ms = np.array([video.get(cv2.CAP_PROP_POS_MSEC) for _ in iter(video.grab, False)])
+        if (np.diff(times_ms) <= 0).any():
+            if not rate_hz > 0:
+                raise InputError(f"{self._path} does not say when its frames were taken; give timestamps in a rig file")
+            times_ms = np.arange(len(times_ms)) * 1000 / rate_hz
+        return [round(1e6 * (t_ms - times_ms[0])) for t_ms in times_ms]
 
     def images(self, wanted: range, colour: bool) -> Iterator[tuple[int, np.ndarray]]:
         with self._opened() as video:

@@ -5,6 +5,7 @@ from typing import Any
 
 from mer_tracker_ros.io.event_files import EVENT_FILES
 from mer_tracker_ros.io.files import images_in
+from mer_tracker_ros.io.frame_files import VIDEO_SUFFIXES
 from mer_tracker_ros.io.rig_file import CameraEntry, RigFile
 
 _TIMESTAMP_FILES = ("timestamps.txt", "timestamps.csv", "times.txt", "data.csv", "rgb.txt")
@@ -43,7 +44,8 @@ def _sequence(folder: Path) -> dict[str, dict[str, Any]]:
 
 def _one_camera(path: Path, settings: RigFile) -> dict[str, dict[str, Any]]:
     if not path.is_dir():
-        return {"camera": {"events": Path(path.name)}} if path.suffix.lower() in EVENT_FILES else {}
+        kind = "video" if path.suffix.lower() in VIDEO_SUFFIXES else "events"
+        return {"camera": {kind: Path(path.name)}} if path.suffix.lower() in (*EVENT_FILES, *VIDEO_SUFFIXES) else {}
     table = settings.timestamps or next((Path(name) for name in _TIMESTAMP_FILES if (path / name).is_file()), None)
     images = next((Path(name) for name in _IMAGE_FOLDERS if (path / name).is_dir() and images_in(path / name)), None)
     return {"camera": {"images": images, "timestamps": table}} if table and images else {}

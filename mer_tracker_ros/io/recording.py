@@ -139,7 +139,7 @@ def _open_source(path: Path, settings: RigFile, span: Span) -> Source:
         settings.refuse(FILE_KEYS, f"{path} is a bag")
         return BagSource(path, settings.cameras, span)
     settings.refuse(BAG_KEYS, f"{path} is not a bag")
-    files = [entry.events for entry in settings.cameras.values() if entry.has_files]
+    files = [entry.events or entry.video for entry in settings.cameras.values() if entry.has_files]
     if files and (path.is_dir() or files == [Path(path.name)]):
         return FilesSource(path if path.is_dir() else path.parent, settings, span)
     settings.refuse((*FILE_KEYS, "rectified"), "each camera needs files, and their folder or the rig file as the input")
@@ -148,8 +148,8 @@ def _open_source(path: Path, settings: RigFile, span: Span) -> Source:
     if is_event_dataset(path):
         return EventDatasetSource(path, span)
     raise InputError(
-        f"{path} is not a bag, an .aedat4, .raw or .h5 file, or a folder of images with timestamps.txt; "
-        "videos and other layouts are named in a rig file"
+        f"{path} is not a bag, a video, an .aedat4, .raw or .h5 file, or a folder of images with timestamps.txt; "
+        "other layouts are named in a rig file"
     )
 
 
