@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -22,6 +22,9 @@ from mer_tracker_ros.messages import NS_PER_S, Query, Tracks
 from mer_tracker_ros.overlap import layout_faults
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.tracker import Tracker
+
+if TYPE_CHECKING:
+    from mer_tracker_ros.learning.gmae.tracker import ClipTracker
 
 logger = logging.getLogger(__name__)
 
@@ -74,11 +77,11 @@ class TrackingRun:
             logger.warning(fault)
         self.queries = None if queries is None else usable_queries(list(queries), recording, config)
         self.header = TrackHeader.of(recording.rig, config.model_dump())
-        self.tracker = Tracker(recording.rig, config, self.queries)
+        self.tracker = _new_tracker(recording.rig, config, self.queries)
 
     def ticks(self) -> Iterator[Tracks]:
         is_empty = True
-        for tracks in self.tracker.run(self.recording.messages()):
+        for tracks in self.tracker.run(self.recording.messages(colour=self.tracker.config.tracker == "gmae")):
             is_empty = is_empty and not len(tracks.ids)
             yield tracks
         if is_empty:
@@ -102,6 +105,14 @@ class TrackingRun:
                 writer.write(tracks)
                 on_tick(tracks)
         return writer.path
+
+
+def _new_tracker(rig: Rig, config: Config, queries: list[Query] | None) -> "Tracker | ClipTracker":
+    if config.tracker != "gmae":
+        return Tracker(rig, config, queries)
+    from mer_tracker_ros.learning.gmae.tracker import ClipTracker
+
+    return ClipTracker(rig, config, queries)
 
 
 def usable_queries(queries: list[Query], recording: Recording, config: Config) -> list[Query]:

@@ -37,6 +37,12 @@ class Config(BaseModel):
     follow: Literal["both", "events", "frames"] = Field(
         default="both", description="In 2D, what follows a point after the frame that gives its first look."
     )
+    tracker: Literal["filter", "gmae"] = Field(
+        default="filter", description="gmae is Video-GMAE: offline, in 2D, for one frame camera. It needs torch."
+    )
+    gmae: Literal["refined", "zero-shot", "readout"] = Field(
+        default="refined", description="How that tracker follows points: refined fits its Gaussians to each clip first."
+    )
 
     @property
     def learned_weights(self) -> str | None:
@@ -49,8 +55,12 @@ class Config(BaseModel):
 
     @model_validator(mode="after")
     def _weights_are_used(self) -> "Config":
-        if self.weights and self.learned_weights is None:
-            raise ValueError("weights are for a learned matcher; also set matcher to blinktrack")
+        if self.weights and self.learned_weights is None and self.tracker != "gmae":
+            raise ValueError("weights are for a learned matcher; also set matcher to blinktrack, or tracker to gmae")
+        if self.tracker != "gmae" and self.gmae != "refined":
+            raise ValueError(f"{self.gmae} is a mode of the gmae tracker; also set tracker to gmae")
+        if self.tracker == "gmae" and (self.matcher != "classic" or self.follow == "events"):
+            raise ValueError("the gmae tracker uses neither a matcher nor events")
         if self.fusion_weights and not self.learns_fusion:
             raise ValueError("fusion_weights are for the learned fusion; also set fusion to mer")
         return self

@@ -43,6 +43,8 @@ class Tracker:
     ) -> None:
         """With `queries` None the tracker chooses points itself; give an empty list to add them all later."""
         self.rig, self.config = rig, config or Config()
+        if self.config.tracker == "gmae":
+            raise InputError("the gmae tracker takes whole recordings: use track or TrackingRun")
         self.synchronizer = Synchronizer(rig, self.config)
         self._input_watch, self._stage_watch = Stopwatch(), Stopwatch()
         self._queries: list[Query] = []  # still to come, in time order

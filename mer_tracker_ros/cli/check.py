@@ -36,6 +36,7 @@ def check(
     """Report on a recording's cameras, clocks and calibration, from its first 10 s unless told otherwise."""
     from mer_tracker_ros.api import TrackingRun
     from mer_tracker_ros.io.rig_writer import check_new_rig_path
+    from mer_tracker_ros.tracker import Tracker
 
     if write_rig:
         check_new_rig_path(write_rig)
@@ -54,6 +55,7 @@ def check(
         run = TrackingRun(recording, queries, Config())
         for _ in run.ticks():
             pass
+        assert isinstance(run.tracker, Tracker)
         synchronizer, errors = run.tracker.synchronizer, run.tracker.calibration_errors()
     print(f"{length_s(recording):.2f} s of {recording.path}\n")
     print(table_text(_stream_rows(recording.rig, synchronizer)), end="\n\n")

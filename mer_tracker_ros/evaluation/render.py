@@ -1,5 +1,6 @@
 """A video of tracks over every frame and event view of a recording."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,12 @@ from mer_tracker_ros.evaluation.tiles import EventTile, FrameTile, Tile
 from mer_tracker_ros.evaluation.views import Views
 from mer_tracker_ros.io.atomic import replacing
 from mer_tracker_ros.io.recording import Recording
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.io.track_stream import TrackStream
 from mer_tracker_ros.messages import NS_PER_S, EventPacket, Events, Frame, Tracks, Transform
 from mer_tracker_ros.sync.event_stream import EventStream
+
+logger = logging.getLogger(__name__)
 
 VIDEO_FPS = 30
 _CODECS = {".mp4": "mp4v", ".webm": "VP80"}
@@ -71,7 +74,7 @@ def render_pictures(
     frame_tiles = {camera.name: FrameTile(camera) for camera in shown if camera.has_frames}
     event_tiles = {camera.name: EventTile(camera) for camera in shown if camera.has_events}
     streams = {name: EventStream(tile.camera) for name, tile in event_tiles.items()}
-    tiles, views = [*frame_tiles.values(), *event_tiles.values()], Views(rig)
+    tiles, views = [*frame_tiles.values(), *event_tiles.values(), *_gaussian_tiles(recording, header)], Views(rig)
     messages, arrived_ns = recording.messages(colour=True), recording.start_ns
     for t_ns, recent in _moments(recording, tracks, speed * NS_PER_S / VIDEO_FPS):
         while arrived_ns <= t_ns + _PATIENCE_NS and (message := next(messages, None)) is not None:
@@ -86,6 +89,18 @@ def render_pictures(
                 events = streams[message.camera].push(message) if isinstance(message, EventPacket) else message
                 event_tiles[message.camera].add(events, t_ns)
         yield _mosaic(recording, tiles, views, recent, t_ns)
+
+
+def _gaussian_tiles(recording: Recording, header: TrackHeader) -> list[Tile]:
+    if header.settings.get("tracker") != "gmae":
+        return []
+    try:
+        from mer_tracker_ros.learning.gmae.tiles import gaussian_tiles
+
+        return gaussian_tiles(recording, str(header.settings.get("weights", "")), header.settings.get("gmae", ""))
+    except InputError as error:
+        logger.warning(f"the Gaussians are not shown, because {error}")
+        return []
 
 
 def _moments(

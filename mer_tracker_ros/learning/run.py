@@ -11,6 +11,7 @@ import torch
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.learning.blinktrack.recipe import BlinkTrack
+from mer_tracker_ros.learning.gmae.recipe import Gmae
 from mer_tracker_ros.learning.mer.recipe import Mer
 from mer_tracker_ros.learning.settings import TrainSettings
 from mer_tracker_ros.learning.trainer import (
@@ -21,6 +22,7 @@ from mer_tracker_ros.learning.trainer import (
     read_checkpoint,
     train,
 )
+from mer_tracker_ros.networks import SHIPPED
 
 
 class Method(Protocol):
@@ -41,7 +43,7 @@ class Method(Protocol):
     def export(self, folder: Path) -> None: ...
 
 
-METHODS: dict[str, Callable[[TrainSettings], Method]] = {"blinktrack": BlinkTrack, "mer": Mer}
+METHODS: dict[str, Callable[[TrainSettings], Method]] = {"blinktrack": BlinkTrack, "mer": Mer, "gmae": Gmae}
 # Told a task's name, how much of it is done, how much there is, and the latest losses.
 Reporter = Callable[[str, int, int, dict[str, float]], None]
 
@@ -94,6 +96,8 @@ def _chosen(stages: Sequence[Stage], names: str) -> Sequence[Stage]:
 
 def _load_start(method: Method, settings: TrainSettings, path: Path) -> str:
     """Gives a digest of the checkpoint."""
+    if settings.method == "gmae" and path == Path("shipped") and not path.exists():
+        path = SHIPPED / "gmae.safetensors"
     path = path / CHECKPOINT_NAME if path.is_dir() else path
     digest = hashlib.sha256(path.read_bytes()).hexdigest()[:12]
     record, tensors = read_checkpoint(path)

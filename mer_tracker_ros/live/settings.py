@@ -10,6 +10,8 @@ from mer_tracker_ros.errors import InputError
 
 def causal(config: Config) -> Config:
     """The same settings, if they can run live."""
+    if config.tracker == "gmae":
+        raise InputError("the gmae tracker reads the future, so it cannot run live: use `mer-tracker track`")
     if config.preset != "realtime":
         raise InputError(
             f"preset {config.preset} reads the future, so it cannot run live: "

@@ -1,7 +1,7 @@
 """Flat textured layers that slide, turn and cover each other before one DAVIS, like BlinkTrack's MultiTrack."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,7 +39,11 @@ class _Layer:
 class LayeredScene:
     """Gives `rig`, `messages()` and `truth`. The seed decides the speeds and the sensor's qualities too."""
 
-    def __init__(self, seed: int, width: int = 320, height: int = 240, duration_s: float = 0.8) -> None:
+    def __init__(
+        self, seed: int, width: int = 320, height: int = 240, duration_s: float = 0.8, paints: Sequence[np.ndarray] = ()
+    ) -> None:
+        """With `paints`, square BGR radiances, it is far quicker to make and is in colour, but has no messages."""
+        self._paints = paints
         self.rig = Rig((Camera(_CAMERA, width, height, has_frames=True, has_events=True),))
         self._seed, self._size, self._duration_s = seed, np.array([width, height]), duration_s
         self._end_s = FIRST_QUERY_S + duration_s + 0.03
@@ -70,7 +74,8 @@ class LayeredScene:
         """As `Simulation.truth`; `xyz` is the place within the layer. Half of the points are corners."""
         rng = np.random.default_rng([self._seed, 1])
         times_s = FIRST_QUERY_S + np.arange(int(self._duration_s * TRUTH_HZ + 1e-6) + 1) / TRUTH_HZ
-        corners = cv2.goodFeaturesToTrack(self._draw(FIRST_QUERY_S) ** (1 / GAMMA), _POINTS // 2, 0.01, 7)
+        luma = self.draw(FIRST_QUERY_S) @ LUMA_BGR if self._paints else self.draw(FIRST_QUERY_S)
+        corners = cv2.goodFeaturesToTrack(luma ** (1 / GAMMA), _POINTS // 2, 0.01, 7)
         corners = np.zeros((0, 2), np.float32) if corners is None else corners[:, 0]
         start = np.vstack([corners, rng.uniform(6, self._size - 6, (_POINTS - len(corners), 2))])
         body = self._top_layer(start, FIRST_QUERY_S)
@@ -95,6 +100,9 @@ class LayeredScene:
 
     def _texture(self) -> np.ndarray:
         rng = self._rng
+        if self._paints:
+            paint = np.rot90(self._paints[int(rng.integers(len(self._paints)))], int(rng.integers(4)))
+            return paint * (_log_uniform(rng, 0.3, 1.2) * rng.uniform(0.6, 1.2, 3)).astype(np.float32)
         texture = make_texture(rng, "repeated" if rng.random() < 0.08 else "photo", _TEXTURE_PX, rng.uniform(0.7, 1.6))
         side = int(_TEXTURE_PX * rng.uniform(0.4, 1))
         luma = cv2.resize(texture**GAMMA @ LUMA_BGR, (side, side), interpolation=cv2.INTER_AREA)
@@ -137,7 +145,7 @@ class LayeredScene:
                 top[layer.alpha[y, x] > 0.5] = index
         return top
 
-    def _draw(self, t_s: float) -> np.ndarray:
+    def draw(self, t_s: float) -> np.ndarray:
         back = self._layers[0]
         image = cv2.warpAffine(
             back.luma, back.image_from_layer(t_s), self._size.tolist(), borderMode=cv2.BORDER_REFLECT
@@ -153,7 +161,7 @@ class LayeredScene:
                     cv2.warpAffine(plane, pose, (high - low).tolist()) for plane in (layer.luma, layer.alpha)
                 )
                 box = image[low[1] : high[1], low[0] : high[0]]
-                box += alpha * (luma - box)
+                box += (alpha[..., None] if self._paints else alpha) * (luma - box)
         return image
 
     @property
@@ -164,7 +172,7 @@ class LayeredScene:
         rng = np.random.default_rng([self._seed, 2])
         sensor = EventSensor(_CAMERA, self._events, self._light, rng, tuple(self._size[::-1]))
         for t_s in np.arange(0, self._end_s, 1 / self._render_hz).tolist():
-            yield sensor.see(to_ns(t_s), self._draw(t_s))
+            yield sensor.see(to_ns(t_s), self.draw(t_s))
 
     def _frame_stream(self) -> Iterator[Frame]:
         rng, exposure_s = np.random.default_rng([self._seed, 3]), self._frames.exposure_ms / 1000
@@ -172,7 +180,7 @@ class LayeredScene:
         offsets_s = exposure_s * ((np.arange(samples) + 0.5) / samples - 0.5)
         gamma = rng.choice([1, rng.uniform(1, GAMMA)])  # a real DAVIS gives nearly linear frames
         for t_s in np.arange(0, self._end_s - exposure_s, 1 / self._frames.rate_hz).tolist():
-            radiance = np.mean([self._draw(t_s + offset_s) for offset_s in offsets_s], axis=0)
+            radiance = np.mean([self.draw(t_s + offset_s) for offset_s in offsets_s], axis=0)
             image = 255 * (develop(radiance, self._frames, self._light, rng) / 255) ** gamma
             arrival_ns = to_ns(t_s + exposure_s / 2 + _FRAME_DELAY_S)
             yield Frame(_CAMERA, to_ns(t_s), image.round().astype(np.uint8), arrival_ns)
