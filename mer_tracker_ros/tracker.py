@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 
-from mer_tracker_ros.calibration.self_calibration import CameraError
 from mer_tracker_ros.config import MAX_COORDINATE, MAX_POINTS, Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.messages import Message, PartMotion, Query, Tracks
@@ -20,6 +19,7 @@ from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS
 from mer_tracker_ros.tracking.mer.fusion import MerStage
 from mer_tracker_ros.tracking.pipeline import LearnedStage, Pipeline3D
 from mer_tracker_ros.tracking.planar.pipeline import Pipeline2D
+from mer_tracker_ros.tracking.self_calibration.corrections import CameraError
 from mer_tracker_ros.tracking.smoothing import Smoother
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 

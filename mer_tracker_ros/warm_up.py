@@ -3,7 +3,6 @@
 import cv2
 import numpy as np
 
-from mer_tracker_ros.calibration.event_lag import EventLag, view_velocities
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.messages import Depth, EventPacket, Events, Frame, Query
@@ -14,6 +13,7 @@ from mer_tracker_ros.tracker import Tracker
 from mer_tracker_ros.tracking.carving import carve
 from mer_tracker_ros.tracking.ground import plane_scores
 from mer_tracker_ros.tracking.motion import PART_DOF
+from mer_tracker_ros.tracking.self_calibration.event_lag import EventLag, view_velocities
 from mer_tracker_ros.tracking.silhouettes import Silhouette
 from mer_tracker_ros.tracking.stereo import Eye
 from mer_tracker_ros.tracking.turn_search import compare_greys

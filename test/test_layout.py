@@ -1,6 +1,8 @@
 """The package's shape: which way imports point, and what gets installed."""
 
+import ast
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,54 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "mer_tracker_ros"
+# Each imports only from the lines above its own.
+LAYERS = """
+    errors jit lanes names interrupts
+    config geometry networks
+    messages rig
+    codecs overlap
+    sync
+    io
+    tracking calibration sim jobs
+    tracker
+    api warm_up
+    evaluation
+    learning
+    live
+    cli
+    msg srv
+    nodes
+    __init__
+""".splitlines()
+RANK = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
+# Only inside a function: warming up runs a tracker, and a tracker that needs torch lives in learning.
+ON_FIRST_USE = {("tracker", "warm_up"), ("api", "learning"), ("evaluation", "learning")}
+ROS = re.compile(r"rcl\w*|tf2_\w+|launch\w*|ament_\w+|rosidl_\w+|rosbag2_py|cv_bridge|\w+_(msgs|srvs|interfaces)")
+
+
+@pytest.fixture(scope="module")
+def imports():
+    """The importing file, its folder or module, the parts of the name, and whether that runs on loading."""
+    found = []
+    for path in PACKAGE.rglob("*.py"):
+        tree, owner = ast.parse(path.read_bytes()), path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{path} has a relative import"
+                parent = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+                found += [(path, owner, parent + alias.name.split("."), node in tree.body) for alias in node.names]
+    return found
+
+
+def test_imports_point_one_way(imports):
+    for path, owner, (top, *parts), is_eager in imports:
+        if top == PACKAGE.name and parts[0] != owner and (is_eager or (owner, parts[0]) not in ON_FIRST_USE):
+            assert RANK[parts[0]] < RANK[owner], f"{path} imports {parts[0]}"
+
+
+def test_only_nodes_import_ros_and_only_learning_imports_torch(imports):
+    assert {owner for _, owner, name, _ in imports if ROS.fullmatch(name[0])} == {"nodes"}
+    assert {owner for _, owner, name, _ in imports if name[0].startswith("torch")} == {"learning"}
 
 
 def test_every_data_file_is_packaged():

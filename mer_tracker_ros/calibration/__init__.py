@@ -1,1 +1,1 @@
-"""Calibrating a rig from a waved board, and refining it while tracking."""
+"""Calibrating a rig from a waved board."""

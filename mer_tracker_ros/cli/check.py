@@ -15,11 +15,11 @@ from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
 
 if TYPE_CHECKING:
-    from mer_tracker_ros.calibration.self_calibration import CameraError
     from mer_tracker_ros.io.recording import Inventory, Recording
     from mer_tracker_ros.rig import Rig
     from mer_tracker_ros.sync.synchronizer import Synchronizer
     from mer_tracker_ros.sync.vitals import StreamVitals
+    from mer_tracker_ros.tracking.self_calibration.corrections import CameraError
 
 _USUAL_DURATION_S = 10.0
 _MIN_S_FOR_DRIFT = 5.0

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mer_tracker_ros.calibration.event_lag import SAMPLE_SIZE, view_velocities
 from mer_tracker_ros.geometry.matrices import block
 from mer_tracker_ros.geometry.rigid import Vector, dot, map_transposed, row_of, unit, vector_at
 from mer_tracker_ros.jit import kernel, lean
@@ -31,6 +30,7 @@ from mer_tracker_ros.tracking.scene import (
     pixel_of,
     visible_surfels,
 )
+from mer_tracker_ros.tracking.self_calibration.event_lag import SAMPLE_SIZE, view_velocities
 from mer_tracker_ros.tracking.solver import ROW, Fit, fit_motion
 from mer_tracker_ros.tracking.surfel_matching import Matches, MatchSettings, Shot, match_surfels, new_matches
 

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mer_tracker_ros.calibration.residuals import Residuals, residuals_of
-from mer_tracker_ros.calibration.self_calibration import corrected_keyframe, spoils_poses
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, DepthView, FrameStep, FrameView
 from mer_tracker_ros.tracking.blinktrack.surfels import surfel_matcher
@@ -27,6 +25,8 @@ from mer_tracker_ros.tracking.motion import (
 )
 from mer_tracker_ros.tracking.pose_search import MIN_INLIERS, Pairing, PoseSearch
 from mer_tracker_ros.tracking.scene import Outlook, Scene, Sights, build_scene, sights_of, surface_of
+from mer_tracker_ros.tracking.self_calibration.corrections import corrected_keyframe, spoils_poses
+from mer_tracker_ros.tracking.self_calibration.residuals import Residuals, residuals_of
 from mer_tracker_ros.tracking.solver import INLIER_CHI2, Fit, fit_motion
 from mer_tracker_ros.tracking.surface import MIN_TRUST
 from mer_tracker_ros.tracking.surface_fit import SurfaceCorrection, surface_correction

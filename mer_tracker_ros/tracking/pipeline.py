@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from mer_tracker_ros.calibration.self_calibration import SelfCalibration
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
@@ -25,6 +24,7 @@ from mer_tracker_ros.tracking.regrouping import parting_groups
 from mer_tracker_ros.tracking.rest import settle, still_parts
 from mer_tracker_ros.tracking.scouting import Lead, Scout
 from mer_tracker_ros.tracking.seeding import Seeder
+from mer_tracker_ros.tracking.self_calibration.corrections import SelfCalibration
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 from mer_tracker_ros.tracking.support import give_support, rested_at, wanting_support
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from mer_tracker_ros.calibration.residuals import LATE
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import (
     TOGETHER_NS,
@@ -21,6 +20,7 @@ from mer_tracker_ros.sync.measurements import (
     Tick,
     Viewpoint,
 )
+from mer_tracker_ros.tracking.self_calibration.residuals import LATE
 
 _REACH_NS = 17_000_000  # a part's rate carries it this far well enough
 _SAME_PERIOD_NS = 2_000_000

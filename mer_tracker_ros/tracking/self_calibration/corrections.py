@@ -7,15 +7,15 @@ from statistics import median_high, median_low
 
 import numpy as np
 
-from mer_tracker_ros.calibration.agreement import Agreement
-from mer_tracker_ros.calibration.camera_errors import CameraErrors
-from mer_tracker_ros.calibration.event_lag import EventLag
-from mer_tracker_ros.calibration.residuals import ERROR_SIZE, LATE, Residuals
-from mer_tracker_ros.calibration.retiming import Retimer, moved_viewpoint
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import SLICES_PER_S, Tick
 from mer_tracker_ros.tracking.keyframes import Keyframe
+from mer_tracker_ros.tracking.self_calibration.agreement import Agreement
+from mer_tracker_ros.tracking.self_calibration.camera_errors import CameraErrors
+from mer_tracker_ros.tracking.self_calibration.event_lag import EventLag
+from mer_tracker_ros.tracking.self_calibration.residuals import ERROR_SIZE, LATE, Residuals
+from mer_tracker_ros.tracking.self_calibration.retiming import Retimer, moved_viewpoint
 
 _log = logging.getLogger(__name__)
 

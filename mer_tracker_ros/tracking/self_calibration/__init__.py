@@ -1,0 +1,1 @@
+"""Finding and correcting the cameras' turns and time offsets while tracking."""
