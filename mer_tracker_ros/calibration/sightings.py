@@ -10,9 +10,9 @@ from scipy.interpolate import CubicSpline
 from mer_tracker_ros.calibration.board import Board, CornerFinder
 from mer_tracker_ros.calibration.event_pictures import EventPictures
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.messages import NS_PER_S, EventPacket, Events, Frame, Message
+from mer_tracker_ros.messages import NS_PER_S, Events, Frame, Message
 from mer_tracker_ros.rig import Rig
-from mer_tracker_ros.sync.event_stream import EventStream
+from mer_tracker_ros.sync.decoding import decoded
 
 MIN_SIGHTINGS = 10
 _SHORTEST_PERIOD_NS = 14_000_000  # faster cameras skip frames
@@ -46,17 +46,14 @@ class Sightings:
 def find_sightings(rig: Rig, messages: Iterable[Message], board: Board, start_ns: int) -> list[Sightings]:
     """A camera with both frames and events is calibrated by its frames."""
     finders = {camera.name: CornerFinder(board) for camera in rig.cameras}
-    streams = {camera.name: EventStream(camera) for camera in rig.cameras if camera.has_events}
     painters = {camera.name: EventPictures(camera) for camera in rig.cameras if not camera.has_frames}
     found: dict[str, list[tuple[float, np.ndarray]]] = {name: [] for name in rig.names}
     latest_ns: dict[str, int] = {}
-    for message in messages:
+    for message in decoded(messages, rig.cameras):
         if isinstance(message, Frame):
-            stream = streams.get(message.camera)
-            pictures = [(stream.frame_time_ns(message.t_ns) if stream else message.t_ns, message.image)]
-        elif isinstance(message, EventPacket | Events):
-            events = streams[message.camera].push(message) if isinstance(message, EventPacket) else message
-            pictures = list(painters[message.camera].push(events)) if message.camera in painters else []
+            pictures = [(message.t_ns, message.image)]
+        elif isinstance(message, Events) and message.camera in painters:
+            pictures = list(painters[message.camera].push(message))
         else:
             continue
         name = message.camera

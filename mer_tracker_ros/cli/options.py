@@ -53,9 +53,9 @@ class RecordingOptions:
         return self.inventory().placed(self.frame)
 
     def inventory(self) -> "Inventory":
-        from mer_tracker_ros.io.recording import survey_recording
+        from mer_tracker_ros.io.recording import take_inventory
 
-        return survey_recording(self.path, self.rig, self.cameras, not self.no_depth, self.start, self.duration)
+        return take_inventory(self.path, self.rig, self.cameras, not self.no_depth, self.start, self.duration)
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:

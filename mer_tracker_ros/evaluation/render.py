@@ -16,8 +16,8 @@ from mer_tracker_ros.io.atomic import replacing
 from mer_tracker_ros.io.recording import Recording
 from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.io.track_stream import TrackStream
-from mer_tracker_ros.messages import NS_PER_S, EventPacket, Events, Frame, Tracks, Transform
-from mer_tracker_ros.sync.event_stream import EventStream
+from mer_tracker_ros.messages import NS_PER_S, Events, Frame, Tracks, Transform
+from mer_tracker_ros.sync.decoding import decoded
 
 logger = logging.getLogger(__name__)
 
@@ -73,21 +73,17 @@ def render_pictures(
     shown = [rig.cameras[rig.index(name)] for name in cameras or rig.names]
     frame_tiles = {camera.name: FrameTile(camera) for camera in shown if camera.has_frames}
     event_tiles = {camera.name: EventTile(camera) for camera in shown if camera.has_events}
-    streams = {name: EventStream(tile.camera) for name, tile in event_tiles.items()}
     tiles, views = [*frame_tiles.values(), *event_tiles.values(), *_gaussian_tiles(recording, header)], Views(rig)
-    messages, arrived_ns = recording.messages(colour=True), recording.start_ns
+    messages, arrived_ns = decoded(recording.messages(colour=True), shown), recording.start_ns
     for t_ns, recent in _moments(recording, tracks, speed * NS_PER_S / VIDEO_FPS):
         while arrived_ns <= t_ns + _PATIENCE_NS and (message := next(messages, None)) is not None:
             arrived_ns = message.arrival_ns or arrived_ns
             if isinstance(message, Transform):
                 views.add(message)
             elif isinstance(message, Frame) and message.camera in frame_tiles:
-                stream = streams.get(message.camera)
-                frame_ns = stream.frame_time_ns(message.t_ns) if stream else message.t_ns
-                frame_tiles[message.camera].add(frame_ns, message.image, t_ns)
-            elif isinstance(message, EventPacket | Events) and message.camera in event_tiles:
-                events = streams[message.camera].push(message) if isinstance(message, EventPacket) else message
-                event_tiles[message.camera].add(events, t_ns)
+                frame_tiles[message.camera].add(message.t_ns, message.image, t_ns)
+            elif isinstance(message, Events) and message.camera in event_tiles:
+                event_tiles[message.camera].add(message, t_ns)
         yield _mosaic(recording, tiles, views, recent, t_ns)
 
 

@@ -90,10 +90,10 @@ def open_recording(
     duration_s: float | None = None,
 ) -> Recording:
     """Finds the rig, reading little of the recording. `path` may be a rig file that names the recording."""
-    return survey_recording(path, rig_file, cameras, use_depth, start_s, duration_s).placed(frame)
+    return take_inventory(path, rig_file, cameras, use_depth, start_s, duration_s).placed(frame)
 
 
-def survey_recording(
+def take_inventory(
     path: str | Path,
     rig_file: str | Path | None,
     cameras: Iterable[str] | None,

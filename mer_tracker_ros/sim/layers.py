@@ -1,6 +1,5 @@
 """Flat textured layers that slide, turn and cover each other before one DAVIS, like BlinkTrack's MultiTrack."""
 
-import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from mer_tracker_ros.io.arrival import in_order_of_arrival
 from mer_tracker_ros.messages import Events, Frame, Message
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sim.event_sensor import EventSensor
@@ -67,7 +67,7 @@ class LayeredScene:
         self._layers += [self._sprite() for _ in range(rng.integers(4, 10))]
 
     def messages(self) -> Iterator[Message]:
-        return heapq.merge(self._event_stream(), self._frame_stream(), key=lambda message: message.arrival_ns or 0)
+        return in_order_of_arrival([self._event_stream(), self._frame_stream()])
 
     @cached_property
     def truth(self) -> dict[str, np.ndarray]:

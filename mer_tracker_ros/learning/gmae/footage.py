@@ -16,7 +16,7 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.bag_files import in_natural_order, is_bag
 from mer_tracker_ros.io.files import images_in
 from mer_tracker_ros.io.frame_files import VIDEO_SUFFIXES, Images
-from mer_tracker_ros.io.recording import survey_recording
+from mer_tracker_ros.io.recording import take_inventory
 from mer_tracker_ros.learning.gmae.network import CLIP_FRAMES
 from mer_tracker_ros.learning.gmae.simulated import HEIGHT, WIDTH, simulated_clip
 from mer_tracker_ros.messages import Frame
@@ -75,9 +75,9 @@ def _images(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     """With their cameras' names. Neither times nor calibration are needed."""
     if path.is_dir() and not is_bag(path) and (files := images_in(path)):
         return (("", image) for _, image in Images(files).images(range(len(files)), colour=True))
-    survey = survey_recording(path, None, None, False, 0, None)
-    names = [camera.name for camera in survey.cameras if camera.has_frames]
-    messages = survey_recording(path, None, names, False, 0, None).unplaced().messages(colour=True) if names else ()
+    inventory = take_inventory(path, None, None, False, 0, None)
+    names = [camera.name for camera in inventory.cameras if camera.has_frames]
+    messages = take_inventory(path, None, names, False, 0, None).unplaced().messages(colour=True) if names else ()
     return ((message.camera, message.image) for message in messages if isinstance(message, Frame))
 
 

@@ -12,7 +12,6 @@ import cv2
 import numpy as np
 import torch
 
-from mer_tracker_ros.calibration.self_calibration import CameraError
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.learning.gmae.footage import network_frame
@@ -22,6 +21,7 @@ from mer_tracker_ros.messages import NS_PER_S, Frame, Message, Query, Tracks, Tr
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.tracker import Tracker
 from mer_tracker_ros.tracking.corners import find_corners
+from mer_tracker_ros.tracking.self_calibration.corrections import CameraError
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
