@@ -13,6 +13,7 @@ from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.messages import NS_PER_S, Depth, EventPacket, Events, Frame, Message, Transform
 from mer_tracker_ros.rig import Camera, Rig
+from mer_tracker_ros.sync.event_intake import EventIntake
 from mer_tracker_ros.sync.event_stream import EventStream
 from mer_tracker_ros.sync.exposures import Exposures
 from mer_tracker_ros.sync.measurements import (
@@ -27,7 +28,7 @@ from mer_tracker_ros.sync.measurements import (
     Viewpoint,
     pyramid_of,
 )
-from mer_tracker_ros.sync.slicer import Slicer, phases_of, slice_start_ns
+from mer_tracker_ros.sync.slicer import phases_of, slice_start_ns
 from mer_tracker_ros.sync.viewpoints import Viewpoints
 from mer_tracker_ros.sync.vitals import Vitals
 
@@ -46,17 +47,18 @@ class Synchronizer:
         self._tick_period_ns = NS_PER_S / Fraction(str(config.rate))
         self._latency_ns = round(config.latency_ms * 1e6)
         self._viewpoints = Viewpoints(rig)
-        self._streams = {i: EventStream(camera) for i, camera in enumerate(rig.cameras) if camera.has_events}
         self._phases = phases_of(rig, config)
         self._is_on_grid = SLICES_PER_S * self._phases % config.rate == 0
-        self._slicers = {i: Slicer(rig.cameras[i], self._phases) for i in self._streams}
         self.vitals = [Vitals(camera) for camera in rig.cameras]
         self.exposures = {i: Exposures() for i, camera in enumerate(rig.cameras) if camera.exposure_trigger}
-        self._slices: dict[int, list[tuple[int, tuple[np.ndarray, ...], int]]] = defaultdict(list)
+        self._intakes = {
+            i: EventIntake(self.vitals[i], self._phases, self._wired_to(camera))
+            for i, camera in enumerate(rig.cameras)
+            if camera.has_events
+        }
         self._images: list[tuple[int, int, tuple[np.ndarray, ...] | np.ndarray]] = []  # time, camera, pyramid or depth
         self._heard_ns: dict[int, int] = {}
         self._frame_ns: dict[int, int] = {}
-        self._sliced_until_ns: dict[int, int] = {}
         self._image_times_ns: dict[tuple[int, type], tuple[int, int]] = {}  # by camera and kind: latest, next expected
         self._moving_tf_ns = 0
         self._started_ns = 0
@@ -88,8 +90,10 @@ class Synchronizer:
         self._heard_ns[camera] = arrival_ns
         if isinstance(message, (Frame, Depth)):
             self._push_image(camera, message, arrival_ns)
+        elif camera in self._intakes:
+            self._intakes[camera].push(message, arrival_ns)
         else:
-            self._push_events(camera, message, arrival_ns)
+            raise InputError(f"camera {message.camera} sent events, but the rig gives it none")
 
     def advance(self, now_ns: int) -> Iterator[Tick]:
         """The ticks whose deadline has passed."""
@@ -100,14 +104,14 @@ class Synchronizer:
         """The ticks that have nothing more to wait for, ahead of their deadline. For live use."""
         # Most calls end here: a slice that begins at the tick cannot have closed yet.
         closing_ns = (self._next_tick_ns or 0) + _SLICE_NS - _SLICE_NS // self._phases * (not self._is_on_grid)
-        if not self._streams or any(
-            self._heard_ns.get(i, 0) - self._rig.cameras[i].late_ns < closing_ns for i in self._streams
+        if not self._intakes or any(
+            self._heard_ns.get(i, 0) - self._rig.cameras[i].late_ns < closing_ns for i in self._intakes
         ):
             return
         if any(one.has_frames and (i, Frame) not in self._image_times_ns for i, one in enumerate(self._rig.cameras)):
             return
         self.decode_held()
-        awaited_ns = [self._sliced_until_ns.get(camera, 0) - 1 for camera in self._streams]
+        awaited_ns = [intake.sliced_until_ns - 1 for intake in self._intakes.values()]
         if waits_for_frames:
             awaited_ns += [next_ns - TOGETHER_NS - _JITTER_NS for _, next_ns in self._image_times_ns.values()]
         if self._rig.dimensions == 3 and any(camera.world_from_camera is None for camera in self._rig.cameras):
@@ -116,18 +120,22 @@ class Synchronizer:
 
     def decode_held(self) -> None:
         """Packets are otherwise decoded only when a tick or a frame needs them."""
-        for camera in self._streams:
-            self._decode_held(camera)
+        for intake in self._intakes.values():
+            intake.decode_held()
 
     def event_stream(self, camera: str) -> EventStream | None:
         """It knows the camera's clock and its lost packets."""
-        return self._streams.get(self._rig.index(camera))
+        intake = self._intakes.get(self._rig.index(camera))
+        return intake.stream if intake else None
 
     def finish(self) -> Iterator[Tick]:
         """The ticks up to the last message."""
         self.decode_held()
         if self._newest_ns is not None:
             yield from self._ticks_before(self._newest_ns + 1)
+
+    def _wired_to(self, camera: Camera) -> list[Exposures]:
+        return [one for i, one in self.exposures.items() if self._rig.cameras[i].exposure_trigger == camera.name]
 
     def _set_next_tick(self, index: int) -> None:
         self._next_tick, self._next_tick_ns = index, round(index * self._tick_period_ns)
@@ -149,40 +157,6 @@ class Synchronizer:
             if t_ns - (since_ns := self._heard_ns.get(camera, self._started_ns)) > _SILENT_NS + _MAX_EXPECTED_PERIOD_NS:
                 at_s = max(since_ns - self._started_ns, 0) / NS_PER_S
                 vitals.warn("silent", f"sends nothing for over a second from {at_s:.2f} s on")
-
-    def _push_events(self, camera: int, message: EventPacket | Events, arrival_ns: int) -> None:
-        if camera not in self._streams:
-            raise InputError(f"camera {message.camera} sent events, but the rig gives it none")
-        stream = self._streams[camera]
-        if isinstance(message, EventPacket) and stream.hold(message):
-            if stream.is_full:
-                self._decode_held(camera)
-            return
-        self._decode_held(camera)
-        lost_before = stream.lost_packets
-        events = stream.push(message) if isinstance(message, EventPacket) else _checked(message)
-        self._slice(camera, events, arrival_ns, 1, stream.lost_packets > lost_before)
-
-    def _decode_held(self, camera: int) -> None:
-        if packets := self._streams[camera].held_packets:
-            events = self._streams[camera].release()
-            self._slice(camera, events, events.arrival_ns or self._heard_ns[camera], packets, follows_loss=False)
-
-    def _slice(self, camera: int, events: Events, arrival_ns: int, packets: int, follows_loss: bool) -> None:
-        stream, sensor = self._streams[camera], self._rig.cameras[camera]
-        if sensor.late_ns:
-            events = replace(events, t_ns=events.t_ns - sensor.late_ns)
-        if len(events.t_ns) and events.t_ns.item(-1) > arrival_ns + _SILENT_NS:
-            raise InputError(f"camera {sensor.name} times its events over a second after they arrive")
-        self.vitals[camera].note_events(events, arrival_ns, stream, packets)
-        if stream.clock.resets:
-            self.vitals[camera].warn("reset", "has a clock that jumped; it was mapped to ROS time afresh")
-        for wired, exposures in self.exposures.items():
-            if self._rig.cameras[wired].exposure_trigger == sensor.name:
-                exposures.add(stream.triggers - [sensor.late_ns, 0, 0])
-        for index, sums, intact in self._slicers[camera].push(events, follows_loss):
-            self._slices[index].append((camera, sums, intact))
-            self._sliced_until_ns[camera] = slice_start_ns(index + 1, self._phases)
 
     def _push_image(self, camera: int, message: Frame | Depth, arrival_ns: int) -> None:
         _check_image(self._rig.cameras[camera], message)
@@ -207,7 +181,8 @@ class Synchronizer:
 
     def _exposed_ns(self, camera: int, stamp_ns: int) -> int:
         sensor = self._rig.cameras[camera]
-        t_ns = (self._streams[camera].frame_time_ns(stamp_ns) if camera in self._streams else stamp_ns) - sensor.late_ns
+        intake = self._intakes.get(camera)
+        t_ns = (intake.stream.frame_time_ns(stamp_ns) if intake else stamp_ns) - sensor.late_ns
         if exposures := self.exposures.get(camera):
             self.decode_held()
             t_ns = exposures.frame_time_ns(t_ns)
@@ -217,21 +192,18 @@ class Synchronizer:
 
     def _event_steps(self, tick_ns: int) -> Iterator[EventStep]:
         """A slice that a slow camera closes later makes a step of its own, so nobody waits for it."""
-        for index in sorted(self._slices):
-            t_ns = slice_start_ns(index, self._phases)
-            if t_ns > tick_ns + 1:
-                break
-            views = tuple(
-                EventView(camera, viewpoint, sums, intact)
-                for camera, sums, intact in sorted(self._slices.pop(index), key=lambda closed: closed[0])
-                if intact >= 2 and (viewpoint := self._viewpoints.at(camera, t_ns))
-            )
-            if views:
-                yield EventStep(t_ns, views, is_extra=index % self._phases != 0)
+        views: dict[int, list[EventView]] = defaultdict(list)
+        for camera, intake in self._intakes.items():
+            while intake.slices and (t_ns := slice_start_ns(intake.slices[0][0], self._phases)) <= tick_ns + 1:
+                index, sums, intact = intake.slices.popleft()
+                if intact >= 2 and (viewpoint := self._viewpoints.at(camera, t_ns)):
+                    views[index].append(EventView(camera, viewpoint, sums, intact))
+        for index, together in views.items():
+            yield EventStep(slice_start_ns(index, self._phases), tuple(together), is_extra=index % self._phases != 0)
 
     def _image_steps(self, tick_ns: int) -> Iterator[FrameStep | DepthView]:
         # Frames wait for the events that lead up to them.
-        horizon_ns = tick_ns + (TOGETHER_NS if self._streams else self._latency_ns)
+        horizon_ns = tick_ns + (TOGETHER_NS if self._intakes else self._latency_ns)
         due = sorted((image for image in self._images if image[0] <= horizon_ns), key=lambda image: image[:2])
         self._images = [image for image in self._images if image[0] > horizon_ns]
         together: list[FrameView] = []
@@ -285,18 +257,6 @@ def _own_time_ns(message: EventPacket | Events | Frame | Depth) -> int | None:
     if isinstance(message, Events):
         return int(message.t_ns[-1]) if len(message.t_ns) else None
     return message.stamp_ns if isinstance(message, EventPacket) else message.t_ns
-
-
-def _checked(events: Events) -> Events:
-    if not len(events.t_ns) == len(events.x) == len(events.y) == len(events.polarity):
-        raise InputError(f"events of camera {events.camera} have columns of different lengths")
-    return replace(
-        events,
-        t_ns=np.ascontiguousarray(events.t_ns, np.int64),
-        x=np.ascontiguousarray(events.x, np.uint16),
-        y=np.ascontiguousarray(events.y, np.uint16),
-        polarity=(np.asarray(events.polarity) > 0).view(np.uint8),
-    )
 
 
 def _check_image(camera: Camera, message: Frame | Depth) -> None:
