@@ -3,7 +3,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from mer_tracker_ros.tracking.fusion_3d import PART_DYNAMICS
-from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS, KalmanFusion
+from mer_tracker_ros.tracking.history import HISTORY_NS
+from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.motion import JOLT_S, MEASURED, Dynamics, no_evidence
 from mer_tracker_ros.tracking.points import sample_points
 

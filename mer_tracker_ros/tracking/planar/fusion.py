@@ -3,13 +3,12 @@
 Its steps are the constant-velocity case of those in `tracking.motion`, written out for four states for speed.
 """
 
-import bisect
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mer_tracker_ros.jit import inlined, lean
-from mer_tracker_ros.tracking.kalman_fusion import HISTORY_NS
+from mer_tracker_ros.tracking.history import History
 from mer_tracker_ros.tracking.motion import AT_REST, JOLT_S, MEASURED, NOTHING, Dynamics
 
 Record = Any  # one row of an array with named fields
@@ -34,15 +33,10 @@ class Evidence(NamedTuple):
 
 
 class PointFusion:
-    """Keeps the recent steps, so that a late frame corrects the past and the newer evidence is applied again."""
-
     def __init__(self, dynamics: Dynamics, usual_noise: float) -> None:
         self.usual_noise, self._dynamics = usual_noise, dynamics
         self._tuning = self._tuned(dynamics)
-        self._times_ns: list[int] = []
-        self._evidence: list[np.ndarray] = []
-        self._states = [np.zeros(0, STATE)]  # before each piece of evidence, and after the last
-        self._forgotten_ns = -(2**63)
+        self._history = History[np.ndarray, Evidence](np.zeros(0, STATE))
 
     def expect_period(self, period_s: float) -> None:
         """For a camera without events: how far apart its frames are."""
@@ -53,33 +47,24 @@ class PointFusion:
         born["t_ns"], born["mean"][:, :2], born["agility"] = t_ns, uv, 1
         born["cov"][:, (2, 3), (2, 3)] = self.usual_noise * JOLT_S
         # As bytes, since NumPy joins named fields slowly.
-        self._states = [np.concatenate([old.view(np.uint8), born.view(np.uint8)]).view(STATE) for old in self._states]
+        self._history.edit_states(lambda old: np.concatenate([old.view(np.uint8), born.view(np.uint8)]).view(STATE))
 
     def keep(self, rows: np.ndarray) -> None:
         """Only these rising indices remain."""
-        self._states = [states.take(rows) for states in self._states]
-        self._evidence = [step.take(rows[: rows.searchsorted(len(step))]) for step in self._evidence]
+        self._history.edit_states(lambda states: states.take(rows))
+        self._history.edit_evidence(lambda old: Evidence(old.t_ns, old.rows.take(rows[rows < len(old.rows)])))
 
     def remembers(self, t_ns: int) -> bool:
-        return t_ns >= self._forgotten_ns
+        return self._history.remembers(t_ns)
 
     def estimate(self, t_ns: int, lookahead_ns: int = 0) -> np.ndarray:
         """Every point's STATE at `t_ns`, from the evidence up to `lookahead_ns` after it."""
-        states = self._states[bisect.bisect_right(self._times_ns, t_ns + lookahead_ns)]
+        states = self._history.state_at(t_ns + lookahead_ns)
         _predict_all(states, t_ns, self._tuning, out := np.empty(len(states), STATE))
         return out
 
     def update(self, evidence: Evidence) -> None:
-        times_ns, states, first = self._times_ns, self._states, bisect.bisect_right(self._times_ns, evidence.t_ns)
-        times_ns.insert(first, evidence.t_ns)
-        self._evidence.insert(first, evidence.rows)
-        del states[first + 1 :]
-        for step in range(first, len(times_ns)):
-            states.append(np.empty(len(states[0]), STATE))
-            _update_all(states[-2], times_ns[step], self._evidence[step], self._tuning, states[-1])
-        if stale := bisect.bisect_right(times_ns, times_ns[-1] - HISTORY_NS):
-            self._forgotten_ns = times_ns[stale - 1]
-            del times_ns[:stale], self._evidence[:stale], states[:stale]
+        self._history.insert(evidence.t_ns, evidence, self._updated)
 
     def relocate(self, evidence: Evidence) -> None:
         """Like `update`, for a frame. Newer places from events were found from the old track, so they move with it."""
@@ -90,11 +75,14 @@ class PointFusion:
         still = (kind == MEASURED) & (prior["cov"][:, 0, 0] < 1) & ~mean[:, 2:].any(1) & (np.hypot(*miss.T) < _STILL_PX)
         kind[still] = AT_REST
         place[still] -= (1 - _STILL_GAIN) * miss[still]
-        _update_all(prior, evidence.t_ns, evidence.rows, self._tuning, after := np.empty(len(prior), STATE))
-        correction = (after["mean"] - mean)[:, :2]
-        for newer in self._evidence[bisect.bisect_right(self._times_ns, evidence.t_ns) :]:
+        correction = (self._updated(prior, evidence)["mean"] - mean)[:, :2]
+        for _, newer in self._history.evidence_after(evidence.t_ns):
             newer["value"][:, PLACE] += correction[: len(newer)]
         self.update(evidence)
+
+    def _updated(self, states: np.ndarray, evidence: Evidence) -> np.ndarray:
+        _update_all(states, evidence.t_ns, evidence.rows, self._tuning, after := np.empty(len(states), STATE))
+        return after
 
     def _tuned(self, dynamics: Dynamics) -> _Tuning:
         least, most = dynamics.min_agility.item(), dynamics.max_agility.item()
