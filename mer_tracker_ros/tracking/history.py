@@ -10,7 +10,9 @@ from mer_tracker_ros.messages import NS_PER_S
 HISTORY_NS = NS_PER_S // 4  # evidence that is later than this is dropped
 _MAX_EDITS = 100
 
-_State, _Evidence, _Value = TypeVar("_State"), TypeVar("_Evidence"), TypeVar("_Value")
+_State = TypeVar("_State")
+_Evidence = TypeVar("_Evidence")
+_Value = TypeVar("_Value")
 
 
 @dataclass(slots=True)
