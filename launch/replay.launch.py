@@ -17,7 +17,7 @@ def nodes(context):
     given = context.launch_configurations
     player = node(given, "replay", *ARGUMENTS, "loop", on_exit=Shutdown())
     # Nothing acts on replayed tracks, so late ones are better than none.
-    return [player, *tracker_nodes(given, {"max_backlog_ms": 5000, "wait_for_frames": True})]
+    return [player, *tracker_nodes(given, {"max_backlog_ms": 5000})]
 
 
 def generate_launch_description():

@@ -379,3 +379,5 @@ def test_effort_falls_while_ticks_wait_and_returns_when_they_do_not(monkeypatch)
     assert [effort_after(0.004), effort_after(0.06)] == [1, 0.4]
     efforts = [effort_after(0.001) for _ in range(35)]
     assert efforts == sorted(efforts) and efforts[0] < 0.6 and efforts[-1] == 1
+    assert backlog.is_hurried
+    assert [effort_after(0.001) for _ in range(150)] == [1] * 150 and not backlog.is_hurried

@@ -11,6 +11,7 @@ from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, T
 MAX_WAITING_TICKS = 300
 _UNHURRIED_WAIT, _STRAINED_WAIT = 0.05, 0.4  # of the longest wait
 _MIN_EFFORT, _EFFORT_RETURN = 0.4, 0.02
+_HURRIED_TICKS = 150  # after the last that had to wait
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,17 @@ class Backlog:
 
     def __init__(self, max_wait_s: float) -> None:
         self.shed_ticks = self.strained_ticks = 0
-        self.effort = 1.0
+        self.effort, self._hurried_ticks = 1.0, 0
         self._max_wait_s = max_wait_s
         self._waiting: deque[tuple[float, Handover]] = deque()
         self._changed = threading.Condition()
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    @property
+    def is_hurried(self) -> bool:
+        return self._hurried_ticks > 0
 
     def put(self, run: Run, tick: Tick, last_input_ns: int) -> None:
         now_s = time.monotonic()
@@ -66,8 +71,9 @@ class Backlog:
         # It falls at once, and returns over some ticks, so that a machine that is always too slow finds a level.
         affordable = 1 - (waited - _UNHURRIED_WAIT) / (_STRAINED_WAIT - _UNHURRIED_WAIT) * (1 - _MIN_EFFORT)
         self.effort = max(min(affordable, self.effort + _EFFORT_RETURN, 1.0), _MIN_EFFORT)
-        if self.effort < 1:
-            tick = replace(tick, effort=self.effort)
+        self._hurried_ticks = _HURRIED_TICKS if self.effort < 1 else max(self._hurried_ticks - 1, 0)
+        if self.is_hurried:
+            tick = replace(tick, is_hurried=True, effort=self.effort)
         self.strained_ticks += self.effort == _MIN_EFFORT
         return Handover(None if run and run.number == known_run else run, tick, handover.last_input_ns)
 

@@ -55,7 +55,7 @@ class Feed:
         self, settings: InputSettings, config: Config, new_depth_pairer: Callable[[], DepthPairer] | None = None
     ) -> None:
         self._config, self._new_depth_pairer = config, new_depth_pairer
-        self._max_backlog_ns, self._waits_for_frames = round(settings.max_backlog_ms * 1e6), settings.wait_for_frames
+        self._max_backlog_ns = round(settings.max_backlog_ms * 1e6)
         self._finder, self._backlog = RigFinder(settings), Backlog(settings.max_backlog_ms / 1000)
         self.finding = Finding()  # the one in use
         self._latest, self._changes_seen = self._finder.find(), 0
@@ -205,7 +205,6 @@ class Feed:
         self._run = Run(number, finding.rig, number if is_new_epoch or self._run is None else self._run.epoch)
         self.finding, self._clock, self._lenses = finding, StampClock(), self._finder.lens_changes(finding)
         self._synchronizer = Synchronizer(finding.rig, self._config)
-        self._is_hurried = finding.rig.dimensions == 3 and not self._waits_for_frames
         new_pairer, cameras = self._new_depth_pairer, finding.rig.cameras
         self._pairers = {c.name: new_pairer() for c in cameras if new_pairer and c.has_depth and c.has_frames}
         with self._tree_lock, suppress(InputError):  # a loop in TF has been reported
@@ -257,12 +256,13 @@ class Feed:
             except InputError as error:
                 tally.fault = str(error)
         tally.lost += (stream.lost_packets if stream else 0) - lost_before
-        self._put(self._synchronizer.ready(not self._is_hurried), received_ns, tally)
+        waits_for_frames = not (self._backlog.is_hurried and self._run and self._run.rig.dimensions == 3)
+        self._put(self._synchronizer.ready(waits_for_frames), received_ns, tally)
 
     def _put(self, ticks: Iterable[Tick], last_input_ns: int, blamed: _Tally | None = None) -> None:
         assert self._run
         try:
             for tick in ticks:
-                self._backlog.put(self._run, replace(tick, is_hurried=self._is_hurried), last_input_ns)
+                self._backlog.put(self._run, tick, last_input_ns)
         except InputError as error:
             (blamed or self._tallies["rig"]).fault = str(error)

@@ -30,9 +30,6 @@ class InputSettings(_Settings):
     use_depth: bool = Field(default=True, description="Use depth that is registered to a camera.")
     frame: str = Field(default="", description="The tracks' frame. By default odom, or else the root of the TF tree.")
     max_backlog_ms: float = Field(default=100, ge=10, le=5000, description="Work that has waited this long is shed.")
-    wait_for_frames: bool = Field(
-        default=False, description="In 3D with events, match a tick's frames before it is published, as offline."
-    )
 
 
 class PointSettings(_Settings):

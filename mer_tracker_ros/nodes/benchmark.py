@@ -44,10 +44,11 @@ def benchmark() -> None:
     executable = Path(get_package_prefix("mer_tracker_ros"), "lib", "mer_tracker_ros", "tracker")
     folder = tempfile.TemporaryDirectory()
     rig_file = Path(folder.name, "rig.yaml")  # so that no tf2_ros is needed
-    inputs = declare(node, InputSettings)
-    write_rig_file(rig_file, rig := open_recording(settings.bag, rig_file=inputs.rig or None).rig)
-    is_hurried = rig.dimensions == 3 and any(one.has_events for one in rig.cameras) and not inputs.wait_for_frames
-    awaited = {EVENT_PACKET} if is_hurried else {EVENT_PACKET, IMAGE, COMPRESSED_IMAGE}
+    rig = open_recording(settings.bag, rig_file=declare(node, InputSettings).rig or None).rig
+    write_rig_file(rig_file, rig)
+    # A hurried tick uses no frames. One that waits for them is charged for the wait.
+    may_hurry = rig.dimensions == 3 and any(camera.has_events for camera in rig.cameras)
+    awaited = {EVENT_PACKET} if may_hurry else {EVENT_PACKET, IMAGE, COMPRESSED_IMAGE}
     own_rig = [] if node.get_parameter("rig").value else ["--ros-args", "-p", f"rig:={rig_file}"]
     tracker = subprocess.Popen([executable, *sys.argv[1:], *own_rig])  # with the same parameters
     rows, expected, busy_s = [], 0, np.zeros(4)

@@ -30,6 +30,10 @@ class Chores:
     def drop(self, job: Job) -> None:
         self._jobs.pop(job, None)
 
+    def skip_to(self, t_ns: int) -> None:
+        """The pieces that are due until then come later instead."""
+        self._worked_until_ns = t_ns
+
     def work_until(self, t_ns: int) -> None:
         while self._jobs and self._worked_until_ns + _PIECE_EVERY_NS <= t_ns:
             self._worked_until_ns += _PIECE_EVERY_NS

@@ -33,6 +33,7 @@ _MISALIGNMENT_S3 = 3e-7
 _SETTLED_SHARE = 0.5
 _THINNED_EFFORT = 0.8  # what is left of the work once every other event step is skipped
 
+_Step = EventStep | FrameStep | DepthView
 LearnedStage = Callable[[Tick, Tracks, Describer], Tracks]
 
 
@@ -66,17 +67,16 @@ class Pipeline3D:
         """`queries` are those whose time has come, in time order."""
         self.do_chores()
         self._follower.effort, is_hurried = min(tick.effort / _THINNED_EFFORT, 1.0), tick.is_hurried
-        tick = self._follower.calibrated(_thinned(tick) if tick.effort < 1 else tick)
+        tick = self._follower.calibrated(replace(tick, steps=_thinned(tick.steps)) if tick.effort < 1 else tick)
         self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
         self._images.add(tick.steps)
-        is_hurried = is_hurried and any(isinstance(step, EventStep) for step in tick.steps)
-        for step in tick.steps:
-            if isinstance(step, EventStep):
+        if is_hurried and any(isinstance(step, EventStep) for step in tick.steps):
+            self._take_events_first(tick)
+        else:
+            for step in tick.steps:
                 self._take(step)
-            else:
-                self._do(partial(self._take, step), is_hurried)
-            if not (isinstance(step, EventStep) and step.is_extra):
-                self._do(partial(self._chores.work_until, step.t_ns), is_hurried)
+                if not (isinstance(step, EventStep) and step.is_extra):
+                    self._chores.work_until(step.t_ns)
         self._queries.add(queries)
         for group in self._queries.due(tick, self._images.can_lift):
             t_ns = group[0].t_ns
@@ -104,13 +104,16 @@ class Pipeline3D:
     def part_motion(self, track_id: int, t_ns: int) -> PartMotion | None:
         return self._fusion.part_motion(track_id, self._kalman.estimate(t_ns, self._latency_ns))
 
-    def _do(self, work: Callable[[], None], is_hurried: bool) -> None:
-        if is_hurried:
-            self._put_off.append(work)
-        else:
-            work()
+    def _take_events_first(self, tick: Tick) -> None:
+        for step in tick.steps:
+            if isinstance(step, EventStep):
+                self._take(step)
+            else:
+                self._put_off.append(partial(self._take, step))
+        is_busy = sum(len(step.views) for step in tick.steps if isinstance(step, FrameStep)) > 1
+        self._put_off.append(partial(self._chores.skip_to if is_busy else self._chores.work_until, tick.t_ns))
 
-    def _take(self, step: EventStep | FrameStep | DepthView) -> None:
+    def _take(self, step: _Step) -> None:
         pair = None
         if isinstance(step, FrameStep):
             self._fusion.lifetime.note_frame_period(self._images.period_s)
@@ -165,14 +168,14 @@ class Pipeline3D:
         if lead := self._scout.glance(before, after, table, motion, self._kalman.estimate(after.t_ns)):
             self._chores.drop(Job.SURVEY)
             if is_urgent:
-                list(self._survey(lead))
+                list(self._survey(lead, is_urgent))
             else:
-                self._chores.begin(Job.SURVEY, self._survey(lead))
+                self._chores.begin(Job.SURVEY, self._survey(lead, is_urgent))
         elif self._seeder and self._seeder.wants_still_points(table, t_ns):
             self._add_points(self._seeder.still_points(table, before, motion), before)
         self._stopwatch.lap("3D fusion")
 
-    def _survey(self, lead: Lead) -> Iterator[None]:
+    def _survey(self, lead: Lead, is_urgent: bool) -> Iterator[None]:
         table, t_ns = self._table, lead.before.t_ns
         survey = yield from self._scout.survey(lead, self._images, table, partial(self._kalman.estimate, t_ns))
         if survey.bodies:
@@ -183,7 +186,8 @@ class Pipeline3D:
             self._kalman.add(t_ns, *self._fusion.add_parts(t_ns, groups, self._viewpoints, is_scouted=True))
             self._fusion.check_sides(table.points.part >= first_part, self._kalman.estimate(t_ns), self._viewpoints)
             self._follower.take_first_pictures(lead.before.frames.values(), first_part)
-            self._follower.catch_up(self._images.tracked_after(t_ns), first_part)
+            steps = self._images.tracked_after(t_ns)
+            self._follower.catch_up(steps if is_urgent else _thinned(steps), first_part)
             self._follower.end_parts(lead.after.t_ns)
 
     def _add_points(self, points: Points, seen_in: Snapshot | None = None) -> None:
@@ -204,6 +208,6 @@ class Pipeline3D:
             self._follower.take_first_pictures(views, first_part)
 
 
-def _thinned(tick: Tick) -> Tick:
+def _thinned(steps: Sequence[_Step]) -> tuple[_Step, ...]:
     """Event steps measure rates, so half of them cost little accuracy."""
-    return replace(tick, steps=tuple(one for one in tick.steps if not (isinstance(one, EventStep) and one.is_spare)))
+    return tuple(step for step in steps if not (isinstance(step, EventStep) and step.is_spare))
