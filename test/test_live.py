@@ -381,3 +381,11 @@ def test_effort_falls_while_ticks_wait_and_returns_when_they_do_not(monkeypatch)
     assert efforts == sorted(efforts) and efforts[0] < 0.6 and efforts[-1] == 1
     assert backlog.is_hurried
     assert [effort_after(0.001) for _ in range(150)] == [1] * 150 and not backlog.is_hurried
+
+
+def test_a_long_backlog_that_is_allowed_costs_no_effort(monkeypatch):
+    backlog, now_s = Backlog(max_wait_s=5), [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now_s[0])
+    backlog.put(Run(1, None, 1), tick := Tick(0, (), ()), 0)
+    now_s[0] = 4.0
+    assert backlog.take(1, 0).tick == tick

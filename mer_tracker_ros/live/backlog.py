@@ -9,7 +9,8 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick
 
 MAX_WAITING_TICKS = 300
-_UNHURRIED_WAIT, _STRAINED_WAIT = 0.05, 0.4  # of the longest wait
+_UNHURRIED_WAIT, _STRAINED_WAIT = 0.05, 0.4  # of the last stretch of the longest wait
+_EASING_S = 0.1
 _MIN_EFFORT, _EFFORT_RETURN = 0.4, 0.02
 _HURRIED_TICKS = 150  # after the last that had to wait
 
@@ -67,7 +68,7 @@ class Backlog:
                 return None
             put_s, handover = self._waiting.popleft()
         tick, run = handover.tick, handover.run
-        waited = (time.monotonic() - put_s) / self._max_wait_s
+        waited = 1 - (put_s + self._max_wait_s - time.monotonic()) / min(self._max_wait_s, _EASING_S)
         # It falls at once, and returns over some ticks, so that a machine that is always too slow finds a level.
         affordable = 1 - (waited - _UNHURRIED_WAIT) / (_STRAINED_WAIT - _UNHURRIED_WAIT) * (1 - _MIN_EFFORT)
         self.effort = max(min(affordable, self.effort + _EFFORT_RETURN, 1.0), _MIN_EFFORT)
