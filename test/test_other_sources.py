@@ -181,6 +181,16 @@ def videos(tmp_path):
     return tmp_path
 
 
+def test_a_lone_video_keeps_its_own_times(videos):
+    recording = open_recording((videos / "0.avi").rename(videos / "My clip.AVI"), start_s=0.15)
+    times_ns = [frame.t_ns for frame in recording.messages()]
+    assert recording.rig.names == ["camera"]
+    assert times_ns == [n * 10**8 for n in range(2, round(recording.end_ns / 1e8) + 1)] != []
+    (videos / "text.mp4").write_text("not a video")
+    with pytest.raises(InputError, match="is not a video"):
+        open_recording(videos / "text.mp4")
+
+
 def test_videos_get_their_times_and_calibration(videos):
     recording = open_recording(videos, rig_file=videos / "rig.yaml", start_s=0.15)
     positions = [camera.world_from_camera[:3, 3] for camera in recording.rig.cameras]
