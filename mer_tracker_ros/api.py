@@ -91,6 +91,8 @@ class TrackingRun:
         rig = self.recording.rig
         if self.recording.end_ns - self.recording.start_ns < NS_PER_S / self.tracker.config.rate:
             return "the span is shorter than one tick"
+        if self.tracker.config.tracker == "gmae":
+            return "the gmae tracker needs two frames, and texture or a query before the last"
         if rig.dimensions == 3 and sum(camera.has_frames + camera.has_depth for camera in rig.cameras) < 2:
             return "finding a point's depth takes two frame cameras, or depth images; give queries in 3D"
         return "the cameras show no texture to start on" if self.queries is None else "no query could be placed"
