@@ -11,10 +11,13 @@ import numpy as np
 import pytest
 
 from mer_tracker_ros import Config, InputError, Lens, Tracker, Tracks, TrackState, open_recording
+from mer_tracker_ros.evaluation.metrics import score_3d
+from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io import ros_messages
 from mer_tracker_ros.io.bag_files import BagFiles, bag_parts
 from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.io.ros_types import EVENT_PACKET
+from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.live import settings
 from mer_tracker_ros.live.backlog import MAX_WAITING_TICKS, Backlog, Handover, Run
 from mer_tracker_ros.live.clock import StampClock
@@ -57,11 +60,11 @@ def some_tracks(position, velocity=0.0, t_ns=S):
 class Rehearsal:
     """Plays a bag's records to a feed and a session, on a made-up wall clock."""
 
-    def __init__(self, folder, **inputs):
+    def __init__(self, folder, fusion="auto", **inputs):
         with closing(BagFiles(bag_parts(folder / "bag"))) as bag:
             self.types, self.records = bag.types, list(bag.records(bag.types))
         self.feed = Feed(settings.InputSettings(max_backlog_ms=5000, **inputs), Config())
-        self.session = Session(Config(), settings.PointSettings(queries=str(folder / "queries.csv")))
+        self.session = Session(Config(fusion=fusion), settings.PointSettings(queries=str(folder / "queries.csv")))
         self.wall_ns, self.handed = time.time_ns(), []
         self.feed.advertise(self.types, self.wall_ns)
         self.wall_ns += S
@@ -323,6 +326,13 @@ def test_a_player_waits_for_a_slow_tracker_but_not_for_a_dead_one(tiny_rig):
     pace = Pace(Config(), {"/event0/events": EVENT_PACKET}, naps.append)
     pace.tick_ns = records[0].record_ns
     assert len(list(pace.of(records))) == len(records) and sum(naps) == pytest.approx(5, abs=0.1)
+
+
+def test_the_learned_fusion_runs_on_hurried_ticks(tiny_rig):
+    truth, rehearsals = Truth.read(tiny_rig / "truth.npz"), [Rehearsal(tiny_rig, fusion) for fusion in ("auto", "mer")]
+    geometric, learned = (score_3d(truth, TrackArrays.from_ticks(one.play(), TrackHeader())) for one in rehearsals)
+    assert any(tick.is_hurried for tick in rehearsals[1].handed)
+    assert 0 < abs(learned["AJ"] - geometric["AJ"]) < 3  # pictures this small leave it little to gain
 
 
 def test_a_preset_that_reads_the_future_is_refused():

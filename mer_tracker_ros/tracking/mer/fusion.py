@@ -34,7 +34,8 @@ class MerFusion:
 
     def push(self, tracks: Tracks, sighting: Sighting | None) -> Tracks:
         if sighting:
-            self._updates = [*self._updates[: len(self._updates) * self._in_hindsight], self._update(sighting)]
+            earlier = self._updates if self._in_hindsight else []
+            self._updates = [*earlier, self._update(sighting)]
         if self._in_hindsight:
             self._unreviewed.append(tracks)
             return tracks
@@ -54,11 +55,7 @@ class MerFusion:
     def _held(self, tracks: Tracks, update: Update) -> Tracks:
         """The update's answer, carried on to a later tick."""
         age_s, (old, rows) = (tracks.t_ns - update.t_ns) / NS_PER_S, matching_rows(update.belief.ids, tracks.ids)
-        belief = (
-            update.belief
-            if len(old) == len(update.belief.ids) and (np.diff(old) > 0).all()
-            else picked(update.belief, old)
-        )
+        belief = picked(update.belief, old)
         pixel_m, lead_s = belief.pixel_m, min(age_s, MAX_LEAD_S)
         if not self._switches.geometry:
             tracks = _coasted(tracks, rows, belief, lead_s)

@@ -104,6 +104,8 @@ def outlook_cues(cloud: Cloud, verdict: np.ndarray) -> np.ndarray:
 
 
 class Sweep:
+    """What one update leaves for the next."""
+
     def __init__(self, node_width: int, memory_width: int, switches: Switches) -> None:
         self.node_width, self.memory_width, self.switches = node_width, memory_width, switches
         self.latest: Update | None = None
@@ -165,6 +167,7 @@ class Step:
         inputs, nodes_now = relate([cloud, self._before.cloud], anchors, rows, self._sweep.switches)
         vectors = [self.start, STEP_S * velocity, STEP_S * (velocity - old.velocity), sighting.jump]
         vectors += [geometry.normal * geometry.pixel_m[:, None], old.change, PERIOD_S * old.rate, old.jump]
+        # The first three are the full form's.
         timing = np.tile([0, 0, 0, period_cue(self._dt_s)], (len(position), 1))
         whole = summary(np.hstack([self._cues, outlook_cues(cloud, old.verdict), timing]), vectors, geometry.pixel_m)
         whole["memory"] = old.memory * np.float32(self._sweep.switches.temporal)
@@ -190,10 +193,20 @@ class Step:
             own = own._replace(facing=np.where(is_seen, own.facing.clip(0.25), own.facing.clip(max=0)))
             self._store(LATEST, nodes.point, nodes.view, nodes.patches, own, change[nodes.point])
         belief = Belief(
-            *(tracks.ids, ~geometry.resting, geometry.is_fresh, tracks.visible),
-            *(tracks.position, tracks.velocity, sighting.jump),
-            *(geometry.spin, geometry.normal, geometry.part_id, geometry.pixel_m, geometry.pose, self._axes),
-            *(residual, change, rate_px * pixel_m / PERIOD_S, verdict, memory, self._cues),
+            ids=tracks.ids,
+            is_active=~geometry.resting,
+            visible=tracks.visible,
+            xyz=tracks.position,
+            velocity=tracks.velocity,
+            jump=sighting.jump,
+            axes=self._axes,
+            residual=residual,
+            change=change,
+            rate=rate_px * pixel_m / PERIOD_S,
+            verdict=verdict,
+            memory=memory,
+            cues=self._cues,
+            **{name: getattr(geometry, name) for name in ("is_fresh", "spin", "normal", "part_id", "pixel_m", "pose")},
         )
         self._sweep.latest, self._sweep.looks = Update(tracks.t_ns, belief, cloud), self._looks
         return self._sweep.latest
@@ -247,6 +260,7 @@ class Step:
 
 
 def period_cue(dt_s: float) -> float:
+    """Clipped to what training has shown."""
     return float(np.log(dt_s / PERIOD_S).clip(-0.5, 0.5))
 
 
