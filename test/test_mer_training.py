@@ -8,13 +8,16 @@ torch = pytest.importorskip("torch", reason="needs the train extra")
 from mer_tracker_ros import track  # noqa: E402
 from mer_tracker_ros.cli.main import main  # noqa: E402
 from mer_tracker_ros.learning.mer import recipe, rollouts  # noqa: E402
+from mer_tracker_ros.learning.mer.model import SMALL  # noqa: E402
 from mer_tracker_ros.learning.mer.runs import make_runs, read_runs  # noqa: E402
 from mer_tracker_ros.learning.settings import TrainSettings  # noqa: E402
 from mer_tracker_ros.learning.trainer import CHECKPOINT_NAME, load_weights, read_checkpoint  # noqa: E402
 from mer_tracker_ros.networks import SHIPPED  # noqa: E402
 from mer_tracker_ros.sim.spec import SceneSpec  # noqa: E402
 from mer_tracker_ros.tracking.mer import weights  # noqa: E402
+from mer_tracker_ros.tracking.mer.cloud import ALL_ON  # noqa: E402
 from mer_tracker_ros.tracking.mer.fusion import MerFusion  # noqa: E402
+from mer_tracker_ros.tracking.mer.sweep import Step, Sweep  # noqa: E402
 
 SPECS = {"tiny": SceneSpec(seed=3, duration_s=0.25, width=240, height=180, moving_points=64, frames={"depth": True})}
 torch.set_num_threads(1)
@@ -50,6 +53,14 @@ def test_a_stored_run_gives_the_tracks_that_the_tracker_does(runs):
     fusion = MerFusion("", in_hindsight=False)
     last = [fusion.push(tracks, sighting) for tracks, sighting in run.replay()][-1]
     np.testing.assert_allclose(last.position[np.argsort(last.ids)], expected.xyz[-1], atol=1e-4)
+
+
+def test_a_residual_turns_with_its_part_but_is_not_stretched(runs):
+    run, quarter_turn = runs[0][0], np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
+    sighting, sweep = run.sighting(run.sighted[-1]), Sweep(SMALL.node, SMALL.width, ALL_ON)
+    Step(sweep, sighting).finish(None).belief.residual[:] = 0.01, 0, 0.01
+    geometry = sighting.geometry._replace(pose=quarter_turn @ np.diag([1, 1, 5]) @ sighting.geometry.pose)
+    assert np.allclose(Step(sweep, sighting._replace(geometry=geometry)).start, [0, 0.01, 0.01])
 
 
 def test_a_base_learns_and_is_exported(runs, tmp_path, monkeypatch):

@@ -133,7 +133,9 @@ class Step:
         turn = Rotation.from_rotvec(geometry.spin * self._dt_s).as_matrix()
         turn[stayed] = geometry.pose[stayed] @ np.linalg.inv(old.pose[stayed])
         self._axes = np.where(is_new[:, None, None], np.eye(3), turn @ old.axes)
-        self.start = np.einsum("nij,nj->ni", turn, old.residual)
+        # Strain is left out: across a sheet nothing measures it, and it would multiply the residual.
+        left, _, right = np.linalg.svd(turn)
+        self.start = np.einsum("nij,nj->ni", left @ right, old.residual)
         self._sights = take_sights(sighting, self.start)
         self._take_first_looks()
         self._cues = self._point_cues(stayed)
