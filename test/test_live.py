@@ -328,10 +328,9 @@ def test_a_player_waits_for_a_slow_tracker_but_not_for_a_dead_one(tiny_rig):
     assert len(list(pace.of(records))) == len(records) and sum(naps) == pytest.approx(5, abs=0.1)
 
 
-def test_the_learned_fusion_runs_on_hurried_ticks(tiny_rig):
+def test_the_learned_fusion_runs_live(tiny_rig):
     truth, rehearsals = Truth.read(tiny_rig / "truth.npz"), [Rehearsal(tiny_rig, fusion) for fusion in ("auto", "mer")]
     geometric, learned = (score_3d(truth, TrackArrays.from_ticks(one.play(), TrackHeader())) for one in rehearsals)
-    assert any(tick.is_hurried for tick in rehearsals[1].handed)
     assert 0 < abs(learned["AJ"] - geometric["AJ"]) < 3  # pictures this small leave it little to gain
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from mer_tracker_ros import Config, Frame, InputError, Lens, Query, Tracker, Tra
 from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.queries import read_queries
+from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.sync.measurements import Viewpoint, pyramid_of
 from mer_tracker_ros.tracking.mer import patches, weights
 from mer_tracker_ros.tracking.mer.cloud import Cloud, Switches, farthest_points, interpolated
@@ -24,10 +26,25 @@ def tracked(scene, **options):
     return track(scene / "bag", **{"queries": scene / "queries.csv"} | options)
 
 
-def test_both_forms_improve_a_deforming_scene(tiny_scene):
-    scene = tiny_scene(kind="cloth", width=480, height=360, duration_s=0.4, moving_points=160)
-    truth = Truth.read(scene / "truth.npz")
-    geometric, causal, full = (score_3d(truth, tracked(scene, **options)) for options in [{}, *FORMS])
+@pytest.fixture(scope="module")
+def cloth(tiny_scene):
+    return tiny_scene(kind="cloth", width=480, height=360, duration_s=0.4, moving_points=160)
+
+
+def test_it_still_helps_when_live_input_runs_ahead(cloth):
+    recording, truth, scores = open_recording(cloth / "bag"), Truth.read(cloth / "truth.npz"), []
+    synchronizer = Tracker(recording.rig).synchronizer
+    ticks = [tick for message in recording.messages() for tick in synchronizer.push(message)]
+    for fusion in ("geometric", "mer"):
+        tracker = Tracker(recording.rig, Config(fusion=fusion), truth.queries())
+        tracks = [tracker.process(replace(tick, is_hurried=True, effort=0.8)) for tick in ticks]
+        scores.append(score_3d(truth, TrackArrays.from_ticks(tracks, TrackHeader()))["AJ"])
+    assert scores[0] + 1 < scores[1]
+
+
+def test_both_forms_improve_a_deforming_scene(cloth):
+    truth = Truth.read(cloth / "truth.npz")
+    geometric, causal, full = (score_3d(truth, tracked(cloth, **options)) for options in [{}, *FORMS])
     assert geometric["AJ"] + 1 < causal["AJ"] < full["AJ"]
     assert min(causal["inside_95pct_ellipsoid_pct"], full["inside_95pct_ellipsoid_pct"]) > 85
     assert full["still_AJ"] > geometric["still_AJ"] - 1
