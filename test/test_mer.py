@@ -92,6 +92,8 @@ def test_settings_that_would_do_nothing_are_refused(tiny_rig, tiny_davis):
         track(tiny_davis / "bag", fusion="mer")
     with pytest.raises(InputError, match="set fusion to mer"):
         track(tiny_rig / "bag", fusion_weights="adapter.npz")
+    with pytest.raises(InputError, match="no adapter or folder adapter"):
+        track(tiny_rig / "bag", fusion="mer", fusion_weights="adapter.npz")
 
 
 @pytest.mark.parametrize(

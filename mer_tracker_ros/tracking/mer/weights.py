@@ -19,6 +19,8 @@ _ROWS_AT_ONCE = 128
 def load_networks(weights: str) -> dict[str, Network]:
     """`weights` is empty, an adapter's file, or a run's folder that holds either an adapter or whole networks."""
     path = Path(weights).expanduser()
+    if not path.exists():
+        raise InputError(f"there is no adapter or folder {path}")
     adapter = path if path.is_file() else path / ADAPTER_NAME
     is_adapted = bool(weights) and adapter.is_file()
     merged = _merged(adapter) if is_adapted else {}
