@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import median_high, median_low
+from statistics import median, median_high, median_low
 
 import numpy as np
 
@@ -131,7 +131,8 @@ class SelfCalibration:
 
     def _frames_late_s(self) -> float:
         """Nothing is stamped early: if most event cameras seem so, it is the frames that are late."""
-        return max(-float(median_high(self._lag_s[~self._has_frames])), 0.0) if self._may_lag else 0.0
+        lags_s = self._lag_s[~self._has_frames]
+        return -float(median(lags_s)) if self._may_lag and median_high(lags_s) < 0 else 0.0
 
     def _apply(self) -> None:
         """Event cameras move by whole slices, so that they still share steps."""
