@@ -4,6 +4,7 @@ import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,8 +77,8 @@ def _images(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     if path.is_dir() and not is_bag(path) and (files := images_in(path)):
         return (("", image) for _, image in Images(files).images(range(len(files)), colour=True))
     inventory = take_inventory(path, None, None, False, 0, None)
-    names = [camera.name for camera in inventory.cameras if camera.has_frames]
-    messages = take_inventory(path, None, names, False, 0, None).unplaced().messages(colour=True) if names else ()
+    cameras = [camera for camera in inventory.cameras if camera.has_frames]
+    messages = replace(inventory, cameras=cameras).unplaced().messages(colour=True) if cameras else ()
     return ((message.camera, message.image) for message in messages if isinstance(message, Frame))
 
 
