@@ -46,10 +46,13 @@ NO_RAYS = Rays(np.zeros(0, np.int64), np.zeros((0, 2)), *np.zeros((2, 0, 3)), *n
 NOTHING_LIFTED = Lifted(np.zeros((0, 3)), np.zeros(0))
 
 
+def to_camera(camera_from_world: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+    return xyz @ camera_from_world[:3, :3].T + camera_from_world[:3, 3]
+
+
 def pixels_of(viewpoint: Viewpoint, xyz: np.ndarray, clip: bool = True) -> np.ndarray:
     """NaN outside the lens's view, or with `clip` outside the image."""
-    pose = viewpoint.camera_from_world
-    uv = project_points(viewpoint.lens, xyz @ pose[:3, :3].T + pose[:3, 3])
+    uv = project_points(viewpoint.lens, to_camera(viewpoint.camera_from_world, xyz))
     uv[clip & ~((uv >= 0) & (uv <= (viewpoint.width - 1, viewpoint.height - 1))).all(axis=1)] = np.nan
     return uv
 

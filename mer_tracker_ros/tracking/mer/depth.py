@@ -10,6 +10,7 @@ import numpy as np
 from mer_tracker_ros.geometry.lens import project_points, unproject_pixels
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import Viewpoint
+from mer_tracker_ros.tracking.lifting import to_camera
 
 _SOURCE_STRIDE, _REPROJECTED_STRIDE = 5, 6
 _MOST_OCCLUDERS = 384
@@ -31,10 +32,6 @@ class DepthImage(NamedTuple):
         return (np.where(np.isfinite(depth_m), depth_m, np.nan) / in_camera[:, 2] - 1) * np.linalg.norm(
             in_camera, axis=1
         )
-
-
-def to_camera(camera_from_world: np.ndarray, xyz: np.ndarray) -> np.ndarray:
-    return xyz @ camera_from_world[:3, :3].T + camera_from_world[:3, 3]
 
 
 def reprojected(sources: Sequence[DepthImage], viewpoint: Viewpoint) -> DepthImage:

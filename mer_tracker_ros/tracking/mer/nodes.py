@@ -11,7 +11,7 @@ from mer_tracker_ros.geometry.lens import project_points
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import SLICES_PER_S
 from mer_tracker_ros.tracking.columns import picked
-from mer_tracker_ros.tracking.mer.depth import to_camera
+from mer_tracker_ros.tracking.lifting import to_camera
 from mer_tracker_ros.tracking.mer.patches import (
     EVENT_SPACING_PX,
     PATCH,
