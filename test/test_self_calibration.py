@@ -11,6 +11,8 @@ from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.sync.measurements import EventStep, Tick
+from mer_tracker_ros.tracking.self_calibration.retiming import Retimer
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +78,9 @@ def test_a_camera_past_correcting_is_named_and_left_out(scene, caplog):
     _, found, _ = tracked(scene, "rgb1", turned(6))
     assert [name for name, error in found.items() if error.is_left_out] == ["rgb1"]
     assert "camera rgb1 is left out" in caplog.text
+
+
+def test_a_corrected_tick_is_as_hurried_as_it_was():
+    tick = Tick(0, (EventStep(0, ()),), (None,), is_hurried=True, effort=0.5)
+    corrected = Retimer().corrected(tick, np.array([[0, 0, 0, 0.004]]), ())
+    assert corrected is not tick and (corrected.is_hurried, corrected.effort) == (True, 0.5)

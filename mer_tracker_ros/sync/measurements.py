@@ -86,9 +86,12 @@ class Tick:
     viewpoints: tuple[Viewpoint | None, ...]  # per camera; None while it is silent or has no pose
     ahead: tuple[FrameView, ...] = ()  # frames that have arrived, but whose stamps put them in a later tick
     is_hurried: bool = False  # in 3D, its tracks come from its events alone, and its images are matched afterwards
-    effort: float = (
-        1.0  # the share of the usual work to spend on it; less only when live input is outrunning the tracker
-    )
+    effort: float = 1.0  # the share of the usual work to spend on it; less only when live input runs ahead
+
+    @property
+    def puts_off_images(self) -> bool:
+        """Without events, even a hurried tick needs its images."""
+        return self.is_hurried and any(isinstance(step, EventStep) for step in self.steps)
 
 
 def pyramid_of(image: np.ndarray) -> tuple[np.ndarray, ...]:

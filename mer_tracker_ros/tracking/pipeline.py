@@ -66,11 +66,11 @@ class Pipeline3D:
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
         self.do_chores()
-        self._follower.effort, is_hurried = min(tick.effort / _THINNED_EFFORT, 1.0), tick.is_hurried
+        self._follower.effort = min(tick.effort / _THINNED_EFFORT, 1.0)
         tick = self._follower.calibrated(replace(tick, steps=_thinned(tick.steps)) if tick.effort < 1 else tick)
         self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
         self._images.add(tick.steps)
-        if is_hurried and any(isinstance(step, EventStep) for step in tick.steps):
+        if tick.puts_off_images:
             self._take_events_first(tick)
         else:
             for step in tick.steps:

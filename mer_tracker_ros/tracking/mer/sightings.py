@@ -67,13 +67,10 @@ class Watcher:
         """One comes when every camera has given a new frame, or has had the time to."""
         self._add_jump(tracks)
         # A hurried tick's images are matched after its tracks are made, so they belong with the next tracks.
-        is_hurried = tick.is_hurried and any(isinstance(step, EventStep) for step in tick.steps)
-        steps, self._put_off = (
-            [*self._put_off, *(s for s in tick.steps if isinstance(s, EventStep) or not is_hurried)],
-            [],
-        )
-        if is_hurried:
-            self._put_off = [step for step in tick.steps if not isinstance(step, EventStep)]
+        steps: list[EventStep | FrameStep | DepthView] = [*self._put_off, *tick.steps]
+        if tick.puts_off_images:
+            steps = [*self._put_off, *(step for step in tick.steps if isinstance(step, EventStep))]
+        self._put_off = [step for step in tick.steps if tick.puts_off_images and not isinstance(step, EventStep)]
         for step in steps:
             self._note(step, tracks)
         if not self._frames or tick.t_ns - self._sighted_ns < _MIN_GAP_NS:

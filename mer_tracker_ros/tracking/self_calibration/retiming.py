@@ -69,7 +69,8 @@ class Retimer:
             viewpoint and moved_viewpoint(viewpoint, error[:LATE])
             for viewpoint, error in zip(tick.viewpoints, errors, strict=True)
         )
-        return Tick(tick.t_ns, tuple(sorted(steps, key=lambda step: step.t_ns)), tuple(viewpoints))
+        steps.sort(key=lambda step: step.t_ns)
+        return replace(tick, steps=tuple(steps), viewpoints=tuple(viewpoints), ahead=())
 
     def _frame_steps(self, tick: Tick, errors: np.ndarray) -> list[FrameStep] | None:
         """In place of the tick's frame steps; None if those can stay."""
