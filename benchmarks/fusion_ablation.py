@@ -12,7 +12,7 @@ import numpy as np
 from mer_tracker_ros import TrackArrays
 from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth
-from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.learning.mer.runs import make_runs, read_runs
 from mer_tracker_ros.sim.suites import suite
 from mer_tracker_ros.tracking.mer.cloud import Switches

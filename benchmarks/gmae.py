@@ -14,7 +14,7 @@ from mer_tracker_ros.evaluation.klt import klt_tracks
 from mer_tracker_ros.evaluation.metrics import score_2d
 from mer_tracker_ros.evaluation.resampling import positions_at
 from mer_tracker_ros.evaluation.truth import Truth
-from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.learning.gmae.simulated import HEIGHT, RATE_HZ, WIDTH, simulated_clip
 from mer_tracker_ros.learning.gmae.tracker import CLIP_STEPS, ClipTracker
 

@@ -11,7 +11,7 @@ from mer_tracker_ros import Config, TrackArrays, Tracker
 from mer_tracker_ros.evaluation.klt import klt_tracks
 from mer_tracker_ros.evaluation.metrics import score_2d
 from mer_tracker_ros.evaluation.truth import Truth
-from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.sim.layers import LayeredScene
 from mer_tracker_ros.sim.simulation import Simulation
 from mer_tracker_ros.sim.suites import suite

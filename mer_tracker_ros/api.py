@@ -12,11 +12,11 @@ from pydantic import ValidationError
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError, some_ids
 from mer_tracker_ros.interrupts import safe_interrupts
-from mer_tracker_ros.io.bag_files import bag_parts, is_bag
-from mer_tracker_ros.io.invalid import describe_invalid
+from mer_tracker_ros.io.bags.bag_files import bag_parts, is_bag
 from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.io.recording import Recording, open_recording
-from mer_tracker_ros.io.tables import seconds_text
+from mer_tracker_ros.io.text.invalid import describe_invalid
+from mer_tracker_ros.io.text.tables import seconds_text
 from mer_tracker_ros.io.track_files import TrackArrays, TrackHeader, open_track_writer, read_tracks
 from mer_tracker_ros.messages import NS_PER_S, Query, Tracks
 from mer_tracker_ros.overlap import layout_faults

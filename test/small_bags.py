@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from rosbags import rosbag1, rosbag2
 
-from mer_tracker_ros.io.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE, typestore
+from mer_tracker_ros.io.bags.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE, typestore
 
 T0 = 1_700_000_000_000_000_000
 MS = 1_000_000

@@ -15,7 +15,7 @@ from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.slider import SliderWindow
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.recording import open_recording
-from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.networks import SHIPPED, Network
 from mer_tracker_ros.tracking.blinktrack.patches import BINS, event_patches, grey_patches, turned_axes
 from mer_tracker_ros.tracking.corners import find_corners

@@ -7,7 +7,7 @@ from waved_board import BOARD, write_waved_board
 from mer_tracker_ros import open_recording
 from mer_tracker_ros.calibration.board import CornerFinder
 from mer_tracker_ros.cli.main import main
-from mer_tracker_ros.io.rig_file import read_rig_file
+from mer_tracker_ros.io.rigs.rig_file import read_rig_file
 
 
 def run(*arguments):

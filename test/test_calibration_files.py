@@ -7,7 +7,7 @@ import yaml
 from small_bags import T0, image, tf, two_cameras, write_bag
 
 from mer_tracker_ros import InputError, Lens, open_recording
-from mer_tracker_ros.io.calibrations import read_calibration
+from mer_tracker_ros.io.rigs.calibrations import read_calibration
 
 TURN = cv2.Rodrigues(np.array([0, 0.1, 0]))[0]
 B_FROM_A = np.block([[TURN, np.array([[-0.3], [0], [0]])], [np.eye(4)[3]]])

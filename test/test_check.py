@@ -5,7 +5,7 @@ from small_bags import MS, T0, packet, two_cameras, write_bag
 
 from mer_tracker_ros import open_recording
 from mer_tracker_ros.cli.main import main
-from mer_tracker_ros.io.rig_file import read_rig_file
+from mer_tracker_ros.io.rigs.rig_file import read_rig_file
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from mer_tracker_ros import Lens, TrackArrays, Tracker, open_recording, track
 from mer_tracker_ros.evaluation.truth import Truth, aligned
 from mer_tracker_ros.io.queries import read_queries
-from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.sim.truth import make_queries
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.carving import carve

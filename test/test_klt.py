@@ -12,7 +12,7 @@ from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.io.recording import open_recording
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 from mer_tracker_ros.messages import Depth, Frame, Query, TrackState
 from mer_tracker_ros.rig import Camera, Rig
 

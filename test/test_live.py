@@ -13,11 +13,11 @@ import pytest
 from mer_tracker_ros import Config, InputError, Lens, Tracker, Tracks, TrackState, open_recording
 from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth
-from mer_tracker_ros.io import ros_messages
-from mer_tracker_ros.io.bag_files import BagFiles, bag_parts
+from mer_tracker_ros.io.bags import ros_messages
+from mer_tracker_ros.io.bags.bag_files import BagFiles, bag_parts
+from mer_tracker_ros.io.bags.ros_types import EVENT_PACKET
 from mer_tracker_ros.io.queries import read_queries
-from mer_tracker_ros.io.ros_types import EVENT_PACKET
-from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.live import settings
 from mer_tracker_ros.live.backlog import MAX_WAITING_TICKS, Backlog, Handover, Run
 from mer_tracker_ros.live.clock import StampClock

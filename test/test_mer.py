@@ -13,7 +13,7 @@ from mer_tracker_ros import Config, Frame, InputError, Lens, Query, Tracker, Tra
 from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.queries import read_queries
-from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.sync.measurements import Viewpoint, pyramid_of
 from mer_tracker_ros.tracking.mer import patches, weights
 from mer_tracker_ros.tracking.mer.cloud import Cloud, Switches, farthest_points, interpolated

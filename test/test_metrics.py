@@ -13,7 +13,7 @@ from mer_tracker_ros.evaluation.resampling import at_frame_rate
 from mer_tracker_ros.evaluation.results import mean_scores, result_against, run_notes
 from mer_tracker_ros.evaluation.seeded import score_seeded
 from mer_tracker_ros.evaluation.truth import Truth
-from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 
 
 def line_truth(dimensions=3, ticks=11, count=3):

@@ -8,7 +8,7 @@ from small_bags import T0, image, info, packet, two_cameras, write_bag
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.recording import open_recording
-from mer_tracker_ros.io.rig_file import CameraEntry, LensEntry, PoseEntry, RigFile, read_rig_file
+from mer_tracker_ros.io.rigs.rig_file import CameraEntry, LensEntry, PoseEntry, RigFile, read_rig_file
 
 RIG = """version: 1
 recording: bag

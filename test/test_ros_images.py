@@ -6,7 +6,7 @@ import pytest
 from small_bags import compressed, image, png
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.ros_images import decode_depth, decode_frame
+from mer_tracker_ros.io.bags.ros_images import decode_depth, decode_frame
 
 B, G, R = 40, 120, 200
 Y, U, V = 132, 81, 169  # the same colour in BT.601 video range

@@ -10,7 +10,7 @@ from mer_tracker_ros import Config, TrackArrays, Tracker, open_recording
 from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.queries import read_queries
-from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.sync.measurements import EventStep, Tick
 from mer_tracker_ros.tracking.self_calibration.retiming import Retimer
 

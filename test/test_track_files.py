@@ -10,9 +10,9 @@ from rosbags.highlevel import AnyReader
 from rosbags.typesys import get_types_from_msg
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io import track_arrays
 from mer_tracker_ros.io.track_files import TrackArrays, TrackHeader, open_track_writer, open_tracks, read_tracks
-from mer_tracker_ros.io.track_message import MESSAGE_TYPE, serialize, track_typestore
+from mer_tracker_ros.io.tracks import track_arrays
+from mer_tracker_ros.io.tracks.track_message import MESSAGE_TYPE, serialize, track_typestore
 from mer_tracker_ros.messages import Tracks, TrackState
 from mer_tracker_ros.rig import Camera, Rig
 

@@ -25,7 +25,7 @@ from mer_tracker_ros import (
 from mer_tracker_ros.evaluation.metrics import score_3d
 from mer_tracker_ros.evaluation.truth import Truth, aligned
 from mer_tracker_ros.io.queries import read_queries
-from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.sync.measurements import EventStep
 
 FIELDS = ("position", "velocity", "cov", "visible", "state")

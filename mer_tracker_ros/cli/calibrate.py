@@ -63,7 +63,7 @@ def calibrate(
     """Find lenses, poses and time offsets from a recording of a waved board."""
     from mer_tracker_ros.calibration.from_board import calibrate_rig
     from mer_tracker_ros.calibration.sightings import find_sightings
-    from mer_tracker_ros.io.rig_writer import check_new_rig_path, write_new_rig_file
+    from mer_tracker_ros.io.rigs.rig_writer import check_new_rig_path, write_new_rig_file
 
     check_new_rig_path(out)
     target, inventory = _board(squares, square_mm, marker_share, dictionary), source.inventory()
@@ -96,7 +96,7 @@ def _board(squares: str, square_mm: float, marker_share: float, dictionary: str)
 
 def _entries(inventory: "Inventory", cameras: "list[Camera]", fits: "list[CameraFit]") -> dict[str, dict[str, Any]]:
     """The first camera stays where the rig file put it; otherwise the rig hangs on that camera's frame."""
-    from mer_tracker_ros.io.rig_file import lens_entry, pose_entry
+    from mer_tracker_ros.io.rigs.rig_file import lens_entry, pose_entry
 
     found = {camera.name: camera for camera in inventory.cameras}
     parent, parent_from_first = inventory.mounting(found[cameras[0].name])

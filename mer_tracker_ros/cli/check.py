@@ -35,7 +35,7 @@ def check(
 ) -> None:
     """Report on a recording's cameras, clocks and calibration, from its first 10 s unless told otherwise."""
     from mer_tracker_ros.api import TrackingRun
-    from mer_tracker_ros.io.rig_writer import check_new_rig_path
+    from mer_tracker_ros.io.rigs.rig_writer import check_new_rig_path
     from mer_tracker_ros.tracker import Tracker
 
     if write_rig:
@@ -139,7 +139,7 @@ def _calibration_rows(rig: "Rig", errors: "list[CameraError]", is_placed: bool) 
 
 def _write_starter(path: Path, inventory: "Inventory", errors: "list[CameraError]") -> None:
     """With the topics that were found and the time offsets that tracking revealed. The rest is for the user."""
-    from mer_tracker_ros.io.rig_writer import write_new_rig_file
+    from mer_tracker_ros.io.rigs.rig_writer import write_new_rig_file
 
     late_ms = {error.camera: error.late_ms for error in errors}
     entries: dict[str, dict[str, Any]] = {}

@@ -20,7 +20,7 @@ from mer_tracker_ros.cli.track import track
 from mer_tracker_ros.cli.train import train
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.interrupts import safe_interrupts
-from mer_tracker_ros.io.invalid import describe_invalid
+from mer_tracker_ros.io.text.invalid import describe_invalid
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.invalid import describe_invalid
+from mer_tracker_ros.io.text.invalid import describe_invalid
 from mer_tracker_ros.names import split_names
 
 if TYPE_CHECKING:

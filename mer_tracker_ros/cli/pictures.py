@@ -11,7 +11,7 @@ from mer_tracker_ros.errors import InputError
 
 if TYPE_CHECKING:
     from mer_tracker_ros.io.recording import Recording
-    from mer_tracker_ros.io.track_arrays import TrackHeader
+    from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 
 _Tracks = Annotated[Path, typer.Argument(metavar="TRACKS", help="A track file, .mcap or .npz.")]
 _Speed = Annotated[float, typer.Option(min=0.001, max=100, help="Playback speed against real time.")]

@@ -9,9 +9,9 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.colours import track_colours
 from mer_tracker_ros.io.atomic import replacing
-from mer_tracker_ros.io.tables import seconds_text
-from mer_tracker_ros.io.track_arrays import TrackArrays
-from mer_tracker_ros.io.track_stream import TrackStream
+from mer_tracker_ros.io.text.tables import seconds_text
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
+from mer_tracker_ros.io.tracks.track_stream import TrackStream
 from mer_tracker_ros.messages import NS_PER_S, Tracks, TrackState
 
 if TYPE_CHECKING:

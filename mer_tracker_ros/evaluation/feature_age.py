@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.tables import Row, Table
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.text.tables import Row, Table
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 
 # By id: int64 times [K], increasing, and pixels [K, 2]. Each track has times of its own.
 PixelTracks = dict[int, tuple[np.ndarray, np.ndarray]]

@@ -11,7 +11,7 @@ from mer_tracker_ros.evaluation.metrics import Scores, finished
 from mer_tracker_ros.evaluation.resampling import positions_at
 from mer_tracker_ros.evaluation.views import View, Views
 from mer_tracker_ros.io.recording import Recording
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 from mer_tracker_ros.messages import Frame, Transform
 
 _SMOOTHING_PX = 1.5

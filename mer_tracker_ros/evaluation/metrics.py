@@ -7,7 +7,7 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.feature_age import PixelTracks, feature_age, pixel_tracks
 from mer_tracker_ros.evaluation.truth import Truth, aligned
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 from mer_tracker_ros.messages import NS_PER_S
 
 Scores = dict[str, float]

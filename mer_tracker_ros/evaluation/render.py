@@ -14,8 +14,8 @@ from mer_tracker_ros.evaluation.tiles import EventTile, FrameTile, Tile
 from mer_tracker_ros.evaluation.views import Views
 from mer_tracker_ros.io.atomic import replacing
 from mer_tracker_ros.io.recording import Recording
-from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader
-from mer_tracker_ros.io.track_stream import TrackStream
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays, TrackHeader
+from mer_tracker_ros.io.tracks.track_stream import TrackStream
 from mer_tracker_ros.messages import NS_PER_S, Events, Frame, Tracks, Transform
 from mer_tracker_ros.sync.decoding import decoded
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 from mer_tracker_ros.messages import NS_PER_S
 
 FRAME_RATE = 30

@@ -11,7 +11,7 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.metrics import THRESHOLDS_M, Scores, error_over_time, score_2d, score_3d
 from mer_tracker_ros.evaluation.resampling import FILLINGS, FRAME_RATE
 from mer_tracker_ros.evaluation.truth import Truth, aligned
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 
 _log = logging.getLogger(__name__)
 

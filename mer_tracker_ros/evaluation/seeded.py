@@ -5,7 +5,7 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.metrics import MISS_M, THRESHOLDS_M, Scores, finished, mean, median
 from mer_tracker_ros.evaluation.truth import Truth, aligned
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 
 _ON_SURFACE_M, _GOOD_M, _SAME_POINT_M = 0.013, 0.026, 0.01
 _MIN_GOOD_TICKS = 30

@@ -16,7 +16,7 @@ from mer_tracker_ros.evaluation.resampling import FILLINGS
 from mer_tracker_ros.evaluation.results import Result, Results, mean_scores
 from mer_tracker_ros.evaluation.scene_run import RUNS, Protocol, Scene, run_and_score
 from mer_tracker_ros.io.atomic import replacing
-from mer_tracker_ros.io.rig_file import RIG_FILE_SUFFIXES
+from mer_tracker_ros.io.rigs.rig_file import RIG_FILE_SUFFIXES
 from mer_tracker_ros.jobs import run_jobs
 
 _log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import numpy as np
 from mer_tracker_ros.evaluation.colours import track_colours
 from mer_tracker_ros.evaluation.resampling import positions_at
 from mer_tracker_ros.evaluation.views import View
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 from mer_tracker_ros.messages import Events, TrackState
 from mer_tracker_ros.rig import Camera
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader, check_version, load_arrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays, TrackHeader, check_version, load_arrays
 from mer_tracker_ros.messages import Query
 
 SAME_TICK_NS = 100_000

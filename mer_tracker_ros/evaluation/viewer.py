@@ -10,7 +10,7 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.colours import track_colours
 from mer_tracker_ros.evaluation.views import RecordedViews, View
-from mer_tracker_ros.io.track_arrays import TrackArrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 from mer_tracker_ros.messages import NS_PER_S, TrackState
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mer_tracker_ros.config import MAX_COORDINATE
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.tables import Row, Table, seconds_text
+from mer_tracker_ros.io.text.tables import Row, Table, seconds_text
 from mer_tracker_ros.messages import Query
 
 MAX_QUERIES = 1_000_000

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.aedat4 import Aedat4Source
-from mer_tracker_ros.io.bag import BagSource
-from mer_tracker_ros.io.bag_files import is_bag
-from mer_tracker_ros.io.event_dataset import EventDatasetSource, is_event_dataset
-from mer_tracker_ros.io.files import FilesSource
-from mer_tracker_ros.io.layouts import with_layout
-from mer_tracker_ros.io.overrides import apply_rig_file
-from mer_tracker_ros.io.placement import place_cameras
-from mer_tracker_ros.io.rig_file import BAG_KEYS, FILE_KEYS, RIG_FILE_SUFFIXES, RigFile, read_rig_file
+from mer_tracker_ros.io.bags.bag import BagSource
+from mer_tracker_ros.io.bags.bag_files import is_bag
+from mer_tracker_ros.io.files.aedat4 import Aedat4Source
+from mer_tracker_ros.io.files.camera_files import FilesSource
+from mer_tracker_ros.io.files.event_dataset import EventDatasetSource, is_event_dataset
+from mer_tracker_ros.io.files.layouts import with_layout
+from mer_tracker_ros.io.rigs.overrides import apply_rig_file
+from mer_tracker_ros.io.rigs.placement import place_cameras
+from mer_tracker_ros.io.rigs.rig_file import BAG_KEYS, FILE_KEYS, RIG_FILE_SUFFIXES, RigFile, read_rig_file
 from mer_tracker_ros.io.source import FoundCamera, Source, Span
 from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Message, Transform
 from mer_tracker_ros.names import split_names

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io import track_arrays
 from mer_tracker_ros.io.atomic import replacing, writing_errors
-from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader, dense_bytes
-from mer_tracker_ros.io.track_stream import StreamWriter, TrackStream
+from mer_tracker_ros.io.tracks import track_arrays
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays, TrackHeader, dense_bytes
+from mer_tracker_ros.io.tracks.track_stream import StreamWriter, TrackStream
 from mer_tracker_ros.messages import Tracks
 from mer_tracker_ros.rig import Rig
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.bag_cameras import (
+from mer_tracker_ros.io.bags.bag_cameras import (
     TOPIC_TYPES,
     BagCamera,
     Stream,
@@ -18,12 +18,12 @@ from mer_tracker_ros.io.bag_cameras import (
     group_cameras,
     topic_routes,
 )
-from mer_tracker_ros.io.bag_files import Record
-from mer_tracker_ros.io.lens_changes import LensChanges
-from mer_tracker_ros.io.overrides import apply_rig_file
-from mer_tracker_ros.io.placement import place_cameras
-from mer_tracker_ros.io.rig_file import FILE_KEYS, CameraEntry, RigFile, read_rig_file
-from mer_tracker_ros.io.ros_types import CAMERA_INFO
+from mer_tracker_ros.io.bags.bag_files import Record
+from mer_tracker_ros.io.bags.lens_changes import LensChanges
+from mer_tracker_ros.io.bags.ros_types import CAMERA_INFO
+from mer_tracker_ros.io.rigs.overrides import apply_rig_file
+from mer_tracker_ros.io.rigs.placement import place_cameras
+from mer_tracker_ros.io.rigs.rig_file import FILE_KEYS, CameraEntry, RigFile, read_rig_file
 from mer_tracker_ros.io.source import FoundCamera
 from mer_tracker_ros.live.settings import InputSettings
 from mer_tracker_ros.messages import Transform

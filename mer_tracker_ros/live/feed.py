@@ -13,8 +13,8 @@ import numpy as np
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io import ros_messages
-from mer_tracker_ros.io.bag_files import Record
+from mer_tracker_ros.io.bags import ros_messages
+from mer_tracker_ros.io.bags.bag_files import Record
 from mer_tracker_ros.live.backlog import Backlog, Handover, Run
 from mer_tracker_ros.live.clock import StampClock
 from mer_tracker_ros.live.discovery import Finding, RigFinder

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from mer_tracker_ros.config import Config
-from mer_tracker_ros.io.ros_messages import stamp_ns
-from mer_tracker_ros.io.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
+from mer_tracker_ros.io.bags.ros_messages import stamp_ns
+from mer_tracker_ros.io.bags.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
 from mer_tracker_ros.messages import NS_PER_S
 
 Timed = tuple[str, int, Any]  # topic, time of arrival, rosbags message

@@ -4,7 +4,7 @@ import numpy as np
 
 from mer_tracker_ros.evaluation.tiles import EventTile, FrameTile
 from mer_tracker_ros.evaluation.views import View
-from mer_tracker_ros.io.track_arrays import TrackArrays, TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.messages import NS_PER_S, Tracks
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import EventStep, EventView, FrameStep, FrameView, Tick

@@ -8,7 +8,7 @@ from dataclasses import replace
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.queries import read_queries
-from mer_tracker_ros.io.track_arrays import TrackHeader
+from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.live.backlog import Handover, Run
 from mer_tracker_ros.live.settings import PointSettings
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks, TrackState

@@ -9,7 +9,7 @@ import numpy as np
 from mer_tracker_ros.codecs.decoder import ENCODINGS, EventDecoder
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.geometry.lens import Lens
-from mer_tracker_ros.io.ros_images import decode_depth
+from mer_tracker_ros.io.bags.ros_images import decode_depth
 from mer_tracker_ros.messages import Transform
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.transforms import TransformTree

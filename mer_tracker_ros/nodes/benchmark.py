@@ -13,11 +13,11 @@ from ament_index_python import get_package_prefix
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.io.bags.ros_messages import stamp_ns
+from mer_tracker_ros.io.bags.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
 from mer_tracker_ros.io.recording import open_recording
-from mer_tracker_ros.io.rig_file import write_rig_file
-from mer_tracker_ros.io.ros_messages import stamp_ns
-from mer_tracker_ros.io.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
-from mer_tracker_ros.io.track_message import deserialize
+from mer_tracker_ros.io.rigs.rig_file import write_rig_file
+from mer_tracker_ros.io.tracks.track_message import deserialize
 from mer_tracker_ros.live.pace import Timed
 from mer_tracker_ros.live.settings import BenchmarkSettings, InputSettings
 from mer_tracker_ros.messages import NS_PER_S

@@ -12,7 +12,7 @@ from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
 
 from mer_tracker_ros.evaluation.colours import track_colours
-from mer_tracker_ros.io.track_message import deserialize
+from mer_tracker_ros.io.tracks.track_message import deserialize
 from mer_tracker_ros.live.settings import DisplaySettings
 from mer_tracker_ros.messages import NS_PER_S, Tracks, TrackState
 from mer_tracker_ros.msg import PointTrack3D

@@ -15,8 +15,8 @@ from rclpy.executors import SingleThreadedExecutor
 from std_srvs.srv import Trigger
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io import track_message
-from mer_tracker_ros.io.ros_messages import frame_name, stamp_ns
+from mer_tracker_ros.io.bags.ros_messages import frame_name, stamp_ns
+from mer_tracker_ros.io.tracks import track_message
 from mer_tracker_ros.live.backlog import Handover
 from mer_tracker_ros.live.health import Status
 from mer_tracker_ros.live.remote import RemoteError, StandIn

@@ -97,8 +97,8 @@ def tracker_nodes(given: dict[str, str], defaults: dict[str, Any] | None = None)
 
 def driver_nodes(rig: str) -> list[Node]:
     """Each publishes under its camera's name, or on the topics that the rig file gives."""
-    from mer_tracker_ros.io.bag_cameras import base_topic
-    from mer_tracker_ros.io.rig_file import read_rig_file
+    from mer_tracker_ros.io.bags.bag_cameras import base_topic
+    from mer_tracker_ros.io.rigs.rig_file import read_rig_file
 
     rig_file, nodes = read_rig_file(Path(rig).expanduser()), []
     for name, entry in rig_file.cameras.items():

@@ -12,9 +12,9 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.bag_files import BagFiles, bag_parts, is_bag
-from mer_tracker_ros.io.ros_messages import stamp_ns
-from mer_tracker_ros.io.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE, typestore
+from mer_tracker_ros.io.bags.bag_files import BagFiles, bag_parts, is_bag
+from mer_tracker_ros.io.bags.ros_messages import stamp_ns
+from mer_tracker_ros.io.bags.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE, typestore
 from mer_tracker_ros.live.pace import Timed
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.nodes.conversions import message_class

@@ -20,7 +20,7 @@ from rclpy.task import Future
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.invalid import describe_invalid
+from mer_tracker_ros.io.text.invalid import describe_invalid
 from mer_tracker_ros.live import settings
 
 _log = logging.getLogger(__name__)

@@ -11,10 +11,10 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.evaluation.metrics import score_2d, score_3d
 from mer_tracker_ros.evaluation.seeded import score_seeded
 from mer_tracker_ros.evaluation.truth import Truth
-from mer_tracker_ros.io.bag_files import bag_parts
+from mer_tracker_ros.io.bags.bag_files import bag_parts
 from mer_tracker_ros.io.recording import open_recording
 from mer_tracker_ros.io.track_files import TrackHeader, open_track_writer, read_tracks
-from mer_tracker_ros.io.track_message import deserialize
+from mer_tracker_ros.io.tracks.track_message import deserialize
 from mer_tracker_ros.live.pace import Pace
 from mer_tracker_ros.live.settings import InputSettings, PointSettings, ReplaySettings
 from mer_tracker_ros.messages import Tracks

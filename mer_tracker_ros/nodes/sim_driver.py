@@ -7,9 +7,9 @@ from pathlib import Path
 
 from std_srvs.srv import Trigger
 
-from mer_tracker_ros.io.bag_cameras import base_topic
-from mer_tracker_ros.io.rig_file import read_rig_file
-from mer_tracker_ros.io.ros_types import EVENT_PACKET
+from mer_tracker_ros.io.bags.bag_cameras import base_topic
+from mer_tracker_ros.io.bags.ros_types import EVENT_PACKET
+from mer_tracker_ros.io.rigs.rig_file import read_rig_file
 from mer_tracker_ros.live.pace import Timed
 from mer_tracker_ros.live.settings import SimSettings
 from mer_tracker_ros.messages import NS_PER_S

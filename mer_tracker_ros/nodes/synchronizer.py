@@ -5,7 +5,7 @@ from typing import Any
 
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
-from mer_tracker_ros.io.ros_types import CAMERA_INFO, EVENT_PACKET, typestore
+from mer_tracker_ros.io.bags.ros_types import CAMERA_INFO, EVENT_PACKET, typestore
 from mer_tracker_ros.live.discovery import CAMERA_TYPES
 from mer_tracker_ros.live.feed import PATIENCE_NS, Feed
 from mer_tracker_ros.live.settings import InputSettings

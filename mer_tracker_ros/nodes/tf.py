@@ -9,7 +9,7 @@ from geometry_msgs.msg import Quaternion, TransformStamped, Vector3
 from rclpy.node import Node
 from scipy.spatial.transform import Rotation
 
-from mer_tracker_ros.io import ros_messages
+from mer_tracker_ros.io.bags import ros_messages
 from mer_tracker_ros.messages import Transform
 from mer_tracker_ros.nodes.conversions import header, xyz
 

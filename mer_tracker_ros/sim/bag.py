@@ -11,7 +11,7 @@ from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLi
 from rosbags.rosbag2 import StoragePlugin, Writer
 from scipy.spatial.transform import Rotation
 
-from mer_tracker_ros.io.ros_types import (
+from mer_tracker_ros.io.bags.ros_types import (
     CAMERA_INFO,
     COMPRESSED_IMAGE,
     EVENT_PACKET,

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.calibrations import read_calibration
-from mer_tracker_ros.io.overrides import apply_rig_file
-from mer_tracker_ros.io.placement import place_cameras
 from mer_tracker_ros.io.recording import open_recording
-from mer_tracker_ros.io.rig_file import RIG_FILE_SUFFIXES, read_rig_file
+from mer_tracker_ros.io.rigs.calibrations import read_calibration
+from mer_tracker_ros.io.rigs.overrides import apply_rig_file
+from mer_tracker_ros.io.rigs.placement import place_cameras
+from mer_tracker_ros.io.rigs.rig_file import RIG_FILE_SUFFIXES, read_rig_file
 from mer_tracker_ros.io.source import FoundCamera
 from mer_tracker_ros.rig import Rig
 

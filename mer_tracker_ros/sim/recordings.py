@@ -9,7 +9,7 @@ import numpy as np
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.atomic import writing_errors
 from mer_tracker_ros.io.queries import write_queries
-from mer_tracker_ros.io.rig_file import RIG_FILE_SUFFIXES, read_rig_file
+from mer_tracker_ros.io.rigs.rig_file import RIG_FILE_SUFFIXES, read_rig_file
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sim.bag import write_bag
 from mer_tracker_ros.sim.simulation import Simulation

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from mer_tracker_ros.config import MAX_POINTS
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.invalid import describe_invalid
+from mer_tracker_ros.io.text.invalid import describe_invalid
 from mer_tracker_ros.rig import MAX_CAMERAS
 
 # Raise this whenever the same spec would give another recording, so that stored suites are made again.

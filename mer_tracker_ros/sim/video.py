@@ -11,7 +11,7 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.arrival import in_order_of_arrival
 from mer_tracker_ros.io.recording import open_recording
-from mer_tracker_ros.io.rig_file import RIG_FILE_SUFFIXES
+from mer_tracker_ros.io.rigs.rig_file import RIG_FILE_SUFFIXES
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sim.event_driver import EventDriver

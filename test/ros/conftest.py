@@ -27,7 +27,7 @@ def graph(tmp_path, kernels):
 def rig_file(tiny_rig, tmp_path_factory):
     """The calibration of `tiny_rig`'s cameras, for where there is no tf2_ros."""
     from mer_tracker_ros.io.recording import open_recording
-    from mer_tracker_ros.io.rig_file import write_rig_file
+    from mer_tracker_ros.io.rigs.rig_file import write_rig_file
 
     path = tmp_path_factory.mktemp("rig") / "rig.yaml"
     write_rig_file(path, open_recording(tiny_rig / "bag").rig)

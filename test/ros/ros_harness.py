@@ -21,7 +21,7 @@ from rcl_interfaces.srv import SetParameters  # noqa: E402
 from rclpy.executors import SingleThreadedExecutor  # noqa: E402
 from rclpy.parameter import Parameter  # noqa: E402
 
-from mer_tracker_ros.io.track_message import deserialize  # noqa: E402
+from mer_tracker_ros.io.tracks.track_message import deserialize  # noqa: E402
 
 FIVE_NODES = ("synchronizer", "event_patch_tracker", "image_relocalizer", "kalman_fusion", "fusion_3d")
 # Frames come 8 to 11 ms late. At the default of 10, the host's jitter would decide which tick gets them.

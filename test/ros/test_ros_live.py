@@ -16,7 +16,7 @@ from sensor_msgs.msg import Image, PointCloud, PointCloud2
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import MarkerArray
 
-from mer_tracker_ros.io.ros_messages import stamp_ns
+from mer_tracker_ros.io.bags.ros_messages import stamp_ns
 from mer_tracker_ros.messages import TrackState
 from mer_tracker_ros.nodes.conversions import header
 

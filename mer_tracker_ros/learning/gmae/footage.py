@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.bag_files import in_natural_order, is_bag
-from mer_tracker_ros.io.files import images_in
-from mer_tracker_ros.io.frame_files import VIDEO_SUFFIXES, Images
+from mer_tracker_ros.io.bags.bag_files import in_natural_order, is_bag
+from mer_tracker_ros.io.files.camera_files import images_in
+from mer_tracker_ros.io.files.frame_files import VIDEO_SUFFIXES, Images
 from mer_tracker_ros.io.recording import take_inventory
 from mer_tracker_ros.learning.gmae.network import CLIP_FRAMES
 from mer_tracker_ros.learning.gmae.simulated import HEIGHT, WIDTH, simulated_clip

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.track_arrays import load_arrays
+from mer_tracker_ros.io.tracks.track_arrays import load_arrays
 from mer_tracker_ros.networks import SHIPPED, Network
 
 FORMAT_VERSION = 1

@@ -7,8 +7,8 @@ import numpy as np
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
-from mer_tracker_ros.io.calibrations.fields import Calibrated, image_size, numbers, reading, turn
-from mer_tracker_ros.io.poses import pose_from_matrix
+from mer_tracker_ros.io.rigs.calibrations.fields import Calibrated, image_size, numbers, reading, turn
+from mer_tracker_ros.io.rigs.poses import pose_from_matrix
 from mer_tracker_ros.messages import NS_PER_S
 
 _MODELS = {

@@ -1,8 +1,8 @@
 """A rig file's lenses, poses and timing, laid over what the recording says."""
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.applied_calibration import apply_calibrations
-from mer_tracker_ros.io.rig_file import CameraEntry, RigFile, unknown_camera
+from mer_tracker_ros.io.rigs.applied_calibration import apply_calibrations
+from mer_tracker_ros.io.rigs.rig_file import CameraEntry, RigFile, unknown_camera
 from mer_tracker_ros.io.source import FoundCamera
 from mer_tracker_ros.messages import Transform
 

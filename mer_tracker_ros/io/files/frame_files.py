@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.ros_images import (
+from mer_tracker_ros.io.bags.ros_images import (
     DamagedImageError,
     convert_pixels,
     decode_image_file,

@@ -7,8 +7,8 @@ import numpy as np
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
-from mer_tracker_ros.io.poses import pose_from_quaternion
-from mer_tracker_ros.io.ros_images import decode_depth, decode_frame
+from mer_tracker_ros.io.bags.ros_images import decode_depth, decode_frame
+from mer_tracker_ros.io.rigs.poses import pose_from_quaternion
 from mer_tracker_ros.messages import NS_PER_S, Depth, EventPacket, Frame, Transform
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
-from mer_tracker_ros.io.bag_cameras import BagCamera
-from mer_tracker_ros.io.ros_messages import delivered_size, lens_from_camera_info
+from mer_tracker_ros.io.bags.bag_cameras import BagCamera
+from mer_tracker_ros.io.bags.ros_messages import delivered_size, lens_from_camera_info
 from mer_tracker_ros.messages import Frame, Message
 
 logger = logging.getLogger(__name__)

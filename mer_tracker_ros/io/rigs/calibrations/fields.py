@@ -10,7 +10,7 @@ import numpy as np
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
-from mer_tracker_ros.io.poses import pose_from_matrix
+from mer_tracker_ros.io.rigs.poses import pose_from_matrix
 
 _MAX_SKEW_PX = 1.0
 _MAX_NUMBERS = 16

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from mer_tracker_ros.io.event_files import EVENT_FILES
-from mer_tracker_ros.io.files import images_in
-from mer_tracker_ros.io.frame_files import VIDEO_SUFFIXES
-from mer_tracker_ros.io.rig_file import CameraEntry, RigFile
+from mer_tracker_ros.io.files.camera_files import images_in
+from mer_tracker_ros.io.files.event_files import EVENT_FILES
+from mer_tracker_ros.io.files.frame_files import VIDEO_SUFFIXES
+from mer_tracker_ros.io.rigs.rig_file import CameraEntry, RigFile
 
 _TIMESTAMP_FILES = ("timestamps.txt", "timestamps.csv", "times.txt", "data.csv", "rgb.txt")
 _IMAGE_FOLDERS = (".", "images", "data", "rgb")

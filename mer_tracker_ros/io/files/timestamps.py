@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.tables import Table, seconds_text
+from mer_tracker_ros.io.text.tables import Table, seconds_text
 from mer_tracker_ros.messages import NS_PER_S
 
 _TIME_COLUMNS = ("frame_time", "t")

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io import ros_messages
-from mer_tracker_ros.io.bag_files import Record
-from mer_tracker_ros.io.rig_file import CameraEntry, unknown_camera
-from mer_tracker_ros.io.ros_images import decode_depth, decode_frame, image_encoding
-from mer_tracker_ros.io.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
+from mer_tracker_ros.io.bags import ros_messages
+from mer_tracker_ros.io.bags.bag_files import Record
+from mer_tracker_ros.io.bags.ros_images import decode_depth, decode_frame, image_encoding
+from mer_tracker_ros.io.bags.ros_types import CAMERA_INFO, COMPRESSED_IMAGE, EVENT_PACKET, IMAGE
+from mer_tracker_ros.io.rigs.rig_file import CameraEntry, unknown_camera
 from mer_tracker_ros.io.source import FoundCamera
 from mer_tracker_ros.rig import Camera, Rig
 

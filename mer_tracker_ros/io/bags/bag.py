@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io import ros_messages
 from mer_tracker_ros.io.arrival import ArrivalClock
-from mer_tracker_ros.io.bag_cameras import Stream, describe_camera, describe_stream, group_cameras, topic_routes
-from mer_tracker_ros.io.bag_files import BagFiles, Record, bag_parts
-from mer_tracker_ros.io.lens_changes import LensChanges
-from mer_tracker_ros.io.rig_file import CameraEntry
-from mer_tracker_ros.io.ros_images import DamagedImageError
-from mer_tracker_ros.io.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE
+from mer_tracker_ros.io.bags import ros_messages
+from mer_tracker_ros.io.bags.bag_cameras import Stream, describe_camera, describe_stream, group_cameras, topic_routes
+from mer_tracker_ros.io.bags.bag_files import BagFiles, Record, bag_parts
+from mer_tracker_ros.io.bags.lens_changes import LensChanges
+from mer_tracker_ros.io.bags.ros_images import DamagedImageError
+from mer_tracker_ros.io.bags.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IMAGE, TF_MESSAGE
+from mer_tracker_ros.io.rigs.rig_file import CameraEntry
 from mer_tracker_ros.io.source import Span
 from mer_tracker_ros.messages import NS_PER_S, Message, Transform
 from mer_tracker_ros.rig import Rig

@@ -9,7 +9,7 @@ import yaml
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.atomic import replacing
-from mer_tracker_ros.io.rig_file import RIG_FILE_SUFFIXES, RigFile
+from mer_tracker_ros.io.rigs.rig_file import RIG_FILE_SUFFIXES, RigFile
 
 _SUPERSEDED = {"calibration", "calibration_unit", "binning", "roi_offset"}  # once lenses and poses are written out
 

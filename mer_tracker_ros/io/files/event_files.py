@@ -11,7 +11,7 @@ import numpy as np
 
 from mer_tracker_ros.codecs import EventDecoder
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.decoded import EventArrays
+from mer_tracker_ros.io.files.decoded import EventArrays
 
 _NS_PER_US = 1000
 _BLOCK_BYTES, _BLOCK_EVENTS = 1 << 18, 1 << 18

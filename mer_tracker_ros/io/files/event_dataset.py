@@ -9,8 +9,8 @@ import numpy as np
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.arrival import in_order_of_arrival
-from mer_tracker_ros.io.decoded import EventArrays, event_batches
-from mer_tracker_ros.io.ros_images import DamagedImageError, decode_picture
+from mer_tracker_ros.io.bags.ros_images import DamagedImageError, decode_picture
+from mer_tracker_ros.io.files.decoded import EventArrays, event_batches
 from mer_tracker_ros.io.source import FoundCamera, Span
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message, Transform

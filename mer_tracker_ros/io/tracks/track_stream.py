@@ -14,8 +14,8 @@ from mcap.writer import CompressionType, Writer
 from rosbags.serde import SerdeError
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.track_arrays import FORMAT_VERSION, TrackHeader, check_version
-from mer_tracker_ros.io.track_message import MESSAGE_TYPE, deserialize, serialize, track_typestore
+from mer_tracker_ros.io.tracks.track_arrays import FORMAT_VERSION, TrackHeader, check_version
+from mer_tracker_ros.io.tracks.track_message import MESSAGE_TYPE, deserialize, serialize, track_typestore
 from mer_tracker_ros.messages import Tracks
 
 _log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.ros_types import EVENT_PACKET, new_header, new_message
+from mer_tracker_ros.io.bags.ros_types import EVENT_PACKET, new_header, new_message
 from mer_tracker_ros.messages import NS_PER_S
 
 EVENT_ARRAYS = {f"{package}/msg/EventArray" for package in ("dvs_msgs", "prophesee_event_msgs", "dv_ros_msgs")}

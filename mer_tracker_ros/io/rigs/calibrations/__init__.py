@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.calibrations import caliscope, kalibr, opencv
-from mer_tracker_ros.io.calibrations.fields import Calibrated
-from mer_tracker_ros.io.yaml_text import read_small_text, read_yaml
+from mer_tracker_ros.io.rigs.calibrations import caliscope, kalibr, opencv
+from mer_tracker_ros.io.rigs.calibrations.fields import Calibrated
+from mer_tracker_ros.io.text.yaml_text import read_small_text, read_yaml
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -10,14 +10,14 @@ import numpy as np
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.arrival import in_order_of_arrival
-from mer_tracker_ros.io.bag_files import in_natural_order
-from mer_tracker_ros.io.decoded import event_batches
-from mer_tracker_ros.io.event_files import EVENT_FILES, sensor_holding
-from mer_tracker_ros.io.frame_files import IMAGE_SUFFIXES, DepthImages, Images, Video
-from mer_tracker_ros.io.rig_file import RigFile
+from mer_tracker_ros.io.bags.bag_files import in_natural_order
+from mer_tracker_ros.io.files.decoded import event_batches
+from mer_tracker_ros.io.files.event_files import EVENT_FILES, sensor_holding
+from mer_tracker_ros.io.files.frame_files import IMAGE_SUFFIXES, DepthImages, Images, Video
+from mer_tracker_ros.io.files.timestamps import Stamp, Stamps, check_intervals, read_timestamps
+from mer_tracker_ros.io.rigs.rig_file import RigFile
 from mer_tracker_ros.io.source import FoundCamera, Span
-from mer_tracker_ros.io.tables import seconds_text
-from mer_tracker_ros.io.timestamps import Stamp, Stamps, check_intervals, read_timestamps
+from mer_tracker_ros.io.text.tables import seconds_text
 from mer_tracker_ros.messages import Depth, Frame, Message, Transform
 from mer_tracker_ros.rig import Camera, Rig
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mer_tracker_ros.io.calibrations.fields import (
+from mer_tracker_ros.io.rigs.calibrations.fields import (
     Calibrated,
     image_size,
     lens_from_matrix,

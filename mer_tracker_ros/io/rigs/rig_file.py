@@ -24,10 +24,10 @@ from pydantic import (
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
-from mer_tracker_ros.io.calibrations import is_calibration
-from mer_tracker_ros.io.invalid import describe_invalid
-from mer_tracker_ros.io.poses import pose_from_matrix, pose_from_quaternion
-from mer_tracker_ros.io.yaml_text import read_yaml
+from mer_tracker_ros.io.rigs.calibrations import is_calibration
+from mer_tracker_ros.io.rigs.poses import pose_from_matrix, pose_from_quaternion
+from mer_tracker_ros.io.text.invalid import describe_invalid
+from mer_tracker_ros.io.text.yaml_text import read_yaml
 from mer_tracker_ros.rig import MAX_CAMERAS, Rig
 
 RIG_FILE_SUFFIXES = (".yaml", ".yml")

@@ -12,8 +12,8 @@ import yaml
 from rosbags import rosbag1, rosbag2
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.event_arrays import EVENT_ARRAYS, repacked
-from mer_tracker_ros.io.ros_types import EVENT_PACKET, RENAMED_TYPES, typestore
+from mer_tracker_ros.io.bags.event_arrays import EVENT_ARRAYS, repacked
+from mer_tracker_ros.io.bags.ros_types import EVENT_PACKET, RENAMED_TYPES, typestore
 
 logger = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ def _open(part: Path, stack: ExitStack, is_only_part: bool) -> Any:
 @lru_cache(maxsize=4)
 def _salvaged(part: Path, is_only_part: bool, *version: int) -> Any:
     """Cached, as a run opens its bag more than once."""
-    from mer_tracker_ros.io.salvage import SalvagedBag
+    from mer_tracker_ros.io.bags.salvage import SalvagedBag
 
     reader = SalvagedBag(part, _is_ros1(part))
     if reader.message_count or not is_only_part:

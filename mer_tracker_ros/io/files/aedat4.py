@@ -11,8 +11,8 @@ import numpy as np
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.arrival import in_order_of_arrival
-from mer_tracker_ros.io.decoded import EventArrays, event_batches
-from mer_tracker_ros.io.ros_images import convert_pixels
+from mer_tracker_ros.io.bags.ros_images import convert_pixels
+from mer_tracker_ros.io.files.decoded import EventArrays, event_batches
 from mer_tracker_ros.io.source import FoundCamera, Span
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message, Transform
 from mer_tracker_ros.rig import Camera, Rig

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.bag_cameras import base_topic
-from mer_tracker_ros.io.calibrations import Calibrated, read_calibration
-from mer_tracker_ros.io.rig_file import CameraEntry, RigFile
+from mer_tracker_ros.io.bags.bag_cameras import base_topic
+from mer_tracker_ros.io.rigs.calibrations import Calibrated, read_calibration
+from mer_tracker_ros.io.rigs.rig_file import CameraEntry, RigFile
 from mer_tracker_ros.io.source import FoundCamera
 from mer_tracker_ros.messages import Transform
 

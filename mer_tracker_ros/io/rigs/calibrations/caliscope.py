@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.io.calibrations.fields import Calibrated, image_size, lens_from_matrix, numbers, pose, reading
+from mer_tracker_ros.io.rigs.calibrations.fields import Calibrated, image_size, lens_from_matrix, numbers, pose, reading
 
 
 def read(document: dict[str, Any]) -> list[Calibrated]:

@@ -1,0 +1,1 @@
+"""Recordings that are not bags: videos, image folders, event files and datasets."""

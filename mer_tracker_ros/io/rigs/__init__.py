@@ -1,0 +1,1 @@
+"""Rig files and other tools' calibrations, and how they are laid over a recording."""

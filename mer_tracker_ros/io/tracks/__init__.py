@@ -1,0 +1,1 @@
+"""The two formats of track files. `io.track_files` opens either."""
