@@ -4,7 +4,7 @@ import bisect
 import logging
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 
@@ -73,16 +73,13 @@ class Tracker:
 
     def add_queries(self, queries: Iterable[Query]) -> None:
         """Each starts a track at its own time. If one is refused, none is added."""
-        added: dict[int, Query] = {}
-        for query in queries:
-            self.check_query(query)
-            if query.id in added or query.id in self._query_ids or self._first_id <= query.id < self._next_id:
+        added = list(queries)
+        check_queries(self.rig, added, self._live_points + len(self._queries))
+        for query in added:
+            if query.id in self._query_ids or self._first_id <= query.id < self._next_id:
                 raise InputError(f"query {query.id}: that id is already in use")
-            added[query.id] = query
-        if self._live_points + len(self._queries) + len(added) > MAX_POINTS:
-            raise InputError(f"at most {MAX_POINTS} points can be tracked or waiting at once")
-        self._query_ids.update(added)
-        self._queries = sorted([*self._queries, *added.values()], key=lambda query: (query.t_ns, query.id))
+        self._query_ids.update(query.id for query in added)
+        self._queries = sorted([*self._queries, *added], key=lambda query: (query.t_ns, query.id))
 
     def remove_points(self, ids: Iterable[int]) -> None:
         """End these tracks, and drop their queries if they have not started. Unknown ids are ignored."""
@@ -188,19 +185,32 @@ class Tracker:
             if self._next_id - 1 not in self._query_ids:
                 yield self._next_id - 1
 
-    def check_query(self, query: Query) -> None:
-        if not all(isinstance(number, Integral) and abs(int(number)) < 2**62 for number in (query.id, query.t_ns)):
-            raise InputError(f"query {query.id}: its id and t_ns must be whole numbers that fit in 63 bits")
-        if len(query.position) != (3 if query.camera is None else 2) or not all(map(math.isfinite, query.position)):
-            raise InputError(f"query {query.id}: give finite x, y and z, or a camera with u and v")
-        if max(map(abs, query.position)) > MAX_COORDINATE:
-            raise InputError(f"query {query.id}: a coordinate is over {MAX_COORDINATE:.0e}")
-        if query.camera is None:
-            if self.rig.dimensions == 2:
-                raise InputError(f"query {query.id} is in 3D, but one camera without depth gives 2D tracks: use pixels")
-            return
-        camera, (u, v) = self.rig.cameras[self.rig.index(query.camera)], query.position
-        if not (-0.5 <= u <= camera.width - 0.5 and -0.5 <= v <= camera.height - 0.5):
-            raise InputError(
-                f"query {query.id}: ({u}, {v}) is outside {camera.name}'s {camera.width}x{camera.height} image"
-            )
+
+def check_queries(rig: Rig, queries: Sequence[Query], others: int = 0) -> None:
+    """`others` points are tracked or waiting already."""
+    ids: set[int] = set()
+    for query in queries:
+        check_query(rig, query)
+        if query.id in ids:
+            raise InputError(f"query {query.id}: that id is already in use")
+        ids.add(query.id)
+    if others + len(queries) > MAX_POINTS:
+        raise InputError(f"at most {MAX_POINTS} points can be tracked or waiting at once")
+
+
+def check_query(rig: Rig, query: Query) -> None:
+    if not all(isinstance(number, Integral) and abs(int(number)) < 2**62 for number in (query.id, query.t_ns)):
+        raise InputError(f"query {query.id}: its id and t_ns must be whole numbers that fit in 63 bits")
+    if len(query.position) != (3 if query.camera is None else 2) or not all(map(math.isfinite, query.position)):
+        raise InputError(f"query {query.id}: give finite x, y and z, or a camera with u and v")
+    if max(map(abs, query.position)) > MAX_COORDINATE:
+        raise InputError(f"query {query.id}: a coordinate is over {MAX_COORDINATE:.0e}")
+    if query.camera is None:
+        if rig.dimensions == 2:
+            raise InputError(f"query {query.id} is in 3D, but one camera without depth gives 2D tracks: use pixels")
+        return
+    camera, (u, v) = rig.cameras[rig.index(query.camera)], query.position
+    if not (-0.5 <= u <= camera.width - 0.5 and -0.5 <= v <= camera.height - 0.5):
+        raise InputError(
+            f"query {query.id}: ({u}, {v}) is outside {camera.name}'s {camera.width}x{camera.height} image"
+        )

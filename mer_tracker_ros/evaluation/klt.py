@@ -4,10 +4,8 @@ It is causal as the tracker is. It follows a query in every view that contains i
 disagree with the rest. It uses no events, gives no covariance, and never finds a lost point again.
 """
 
-import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +17,7 @@ from mer_tracker_ros.evaluation.triangulation import agreeing_rays, intersect
 from mer_tracker_ros.evaluation.views import View, Views
 from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Query, Tracks, TrackState, Transform
 from mer_tracker_ros.rig import Rig
+from mer_tracker_ros.sync.tick_grid import TickGrid
 
 if TYPE_CHECKING:
     from mer_tracker_ros.io.recording import Recording
@@ -36,22 +35,22 @@ def klt_tracks(
     """Without queries it follows corners of its own choice."""
     config = config or Config()
     klt = _Klt(recording.rig, queries, config.max_points)
-    period_ns, latency_ns = NS_PER_S / Fraction(str(config.rate)), round(config.latency_ms * 1e6)
-    tick, now_ns = math.ceil(recording.start_ns / period_ns), recording.start_ns
-    next_ns = round(tick * period_ns)
+    grid, latency_ns = TickGrid(config.rate), round(config.latency_ms * 1e6)
+    tick, now_ns = grid.first_from(recording.start_ns), recording.start_ns
+    next_ns = grid.time_ns(tick)
     for message in recording.messages():
         previous_ns, now_ns = now_ns, max(now_ns, message.arrival_ns or now_ns)
         while next_ns + latency_ns < now_ns:
             yield klt.tracks_at(next_ns)
             is_long_gap = next_ns > previous_ns + _MAX_COAST_NS
-            tick = max(tick + 1, math.ceil((now_ns - latency_ns) / period_ns) if is_long_gap else 0)
-            next_ns = round(tick * period_ns)
+            tick = max(tick + 1, grid.first_from(now_ns - latency_ns) if is_long_gap else 0)
+            next_ns = grid.time_ns(tick)
         if isinstance(message, Transform):
             klt.poses.add(message)
         elif isinstance(message, Frame | Depth):
             klt.add(message)
-    for last in range(tick, math.floor(now_ns / period_ns) + 1):
-        yield klt.tracks_at(round(last * period_ns))
+    for last in range(tick, grid.first_from(now_ns + 1)):
+        yield klt.tracks_at(grid.time_ns(last))
 
 
 class _Klt:

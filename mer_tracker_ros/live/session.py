@@ -14,7 +14,7 @@ from mer_tracker_ros.live.settings import PointSettings
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks, TrackState
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
-from mer_tracker_ros.tracker import Tracker
+from mer_tracker_ros.tracker import Tracker, check_query
 from mer_tracker_ros.tracking.following import Stages
 from mer_tracker_ros.tracking.history import HISTORY_NS
 
@@ -145,7 +145,7 @@ class Session:
         self._waiting, refusals = [], []
         for query in queries:
             try:
-                self._tracker.check_query(query)
+                check_query(self.run.rig, query)
                 self._waiting.append(query)
             except InputError as error:
                 refusals.append(error)

@@ -1,10 +1,8 @@
 """Turns messages, in order of arrival, into ticks. This is the one place that enforces causality."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -29,6 +27,7 @@ from mer_tracker_ros.sync.measurements import (
     pyramid_of,
 )
 from mer_tracker_ros.sync.slicer import phases_of, slice_start_ns
+from mer_tracker_ros.sync.tick_grid import TickGrid
 from mer_tracker_ros.sync.viewpoints import Viewpoints
 from mer_tracker_ros.sync.vitals import Vitals
 
@@ -44,7 +43,7 @@ _MAX_EXPECTED_PERIOD_NS = NS_PER_S // 10
 class Synchronizer:
     def __init__(self, rig: Rig, config: Config) -> None:
         self._rig = rig
-        self._tick_period_ns = NS_PER_S / Fraction(str(config.rate))
+        self._grid = TickGrid(config.rate)
         self._latency_ns = round(config.latency_ms * 1e6)
         self._viewpoints = Viewpoints(rig)
         self._phases = phases_of(rig, config)
@@ -82,7 +81,7 @@ class Synchronizer:
             return
         if self._newest_ns is None or arrival_ns - self._newest_ns > _MAX_COAST_NS:
             yield from self.finish()
-            self._set_next_tick(math.ceil(arrival_ns / self._tick_period_ns))
+            self._set_next_tick(self._grid.first_from(arrival_ns))
             self._newest_ns = self._started_ns = arrival_ns
         if self._next_tick_ns is None or arrival_ns - self._latency_ns > self._next_tick_ns:
             yield from self.advance(arrival_ns)
@@ -138,7 +137,7 @@ class Synchronizer:
         return [one for i, one in self.exposures.items() if self._rig.cameras[i].exposure_trigger == camera.name]
 
     def _set_next_tick(self, index: int) -> None:
-        self._next_tick, self._next_tick_ns = index, round(index * self._tick_period_ns)
+        self._next_tick, self._next_tick_ns = index, self._grid.time_ns(index)
 
     def _ticks_before(self, end_ns: int) -> Iterator[Tick]:
         while (t_ns := self._next_tick_ns) is not None and t_ns < end_ns:

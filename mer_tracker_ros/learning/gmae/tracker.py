@@ -6,7 +6,6 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from fractions import Fraction
 
 import cv2
 import numpy as np
@@ -19,7 +18,8 @@ from mer_tracker_ros.learning.gmae.model import Model
 from mer_tracker_ros.learning.gmae.network import CLIP_FRAMES
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message, Query, Tracks, TrackState
 from mer_tracker_ros.rig import Rig
-from mer_tracker_ros.tracker import Tracker
+from mer_tracker_ros.sync.tick_grid import TickGrid
+from mer_tracker_ros.tracker import check_queries
 from mer_tracker_ros.tracking.corners import find_corners
 from mer_tracker_ros.tracking.self_calibration.corrections import CameraError
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
@@ -60,7 +60,7 @@ class ClipTracker:
         if rig.dimensions != 2 or not rig.cameras[0].has_frames:
             names = ", ".join(camera.name for camera in rig.cameras if camera.has_frames) or "none here"
             raise InputError(f"the gmae tracker takes one frame camera ({names}): use --cameras NAME --no-depth")
-        Tracker(rig, queries=queries)  # which refuses bad ones
+        check_queries(rig, queries or ())
         self.config, self._model = config, model or Model.load(config.weights)
         if config.gmae == "readout" and not self._model.readout.is_trained:
             raise InputError(f"the readout in {config.weights} has not been trained; use --gmae refined or zero-shot")
@@ -82,16 +82,17 @@ class ClipTracker:
 
     def run(self, messages: Iterable[Message]) -> Iterator[Tracks]:
         """Ticks between two frames are interpolated."""
-        period_ns, tick = NS_PER_S / Fraction(str(self.config.rate)), -(2**63)
+        grid, tick = TickGrid(self.config.rate), -(2**63)
         for before, after in itertools.pairwise(self._moments(messages)):
             first_ns, last_ns = before.frame.t_ns, after.frame.t_ns
-            tick = max(tick, math.ceil((first_ns if last_ns - first_ns < _MAX_GAP_NS else last_ns) / period_ns - 1e-3))
+            from_ns = first_ns if last_ns - first_ns < _MAX_GAP_NS else last_ns
+            tick = max(tick, grid.first_from(from_ns - _SAME_TIME_NS))
             ids = np.array(sorted(before.points.keys() & after.points.keys()), np.int64)
             start, end = (np.array([moment.points[n] for n in ids]).reshape(-1, 3) for moment in (before, after))
             born_ns = np.array([self._born_ns[n] for n in ids], np.int64)
             for ended in before.points.keys() - after.points.keys():
                 del self._born_ns[ended]
-            while (t_ns := round(tick * period_ns)) <= last_ns + (_SAME_TIME_NS if after.is_last else -_SAME_TIME_NS):
+            while (t_ns := grid.time_ns(tick)) <= last_ns + (_SAME_TIME_NS if after.is_last else -_SAME_TIME_NS):
                 live, tick = born_ns <= t_ns + _SAME_TIME_NS, tick + 1
                 yield _between(t_ns, first_ns, last_ns, ids[live], start[live], end[live], born_ns[live])
 

@@ -14,7 +14,7 @@ from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.tracking.mer.nodes import dots, lengths
 
 SAMPLED_SHARE = 0.3
-NOW, BEFORE, AFTER = range(3)
+NOW = 0  # the first of three times; then come the one before and the one after
 OWN_NODES, NEIGHBOURS = (6, 4, 4), (12, 4, 4)  # a point's tokens at those three times
 RELATION_CUES = 13
 STEP_S = 0.01  # a velocity is shown to the networks as the step that it makes in this time
