@@ -15,12 +15,12 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.sync.synchronizer import Synchronizer
 from mer_tracker_ros.tracking.following import Stages
-from mer_tracker_ros.tracking.history import HISTORY_NS
+from mer_tracker_ros.tracking.fusion.history import HISTORY_NS
+from mer_tracker_ros.tracking.fusion.smoothing import Smoother
 from mer_tracker_ros.tracking.mer.fusion import MerStage
 from mer_tracker_ros.tracking.pipeline import LearnedStage, Pipeline3D
 from mer_tracker_ros.tracking.planar.pipeline import Pipeline2D
 from mer_tracker_ros.tracking.self_calibration.corrections import CameraError
-from mer_tracker_ros.tracking.smoothing import Smoother
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
 _log = logging.getLogger(__name__)

@@ -10,13 +10,13 @@ from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.event_stream import EventStream
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracker import Tracker
-from mer_tracker_ros.tracking.carving import carve
-from mer_tracker_ros.tracking.ground import plane_scores
-from mer_tracker_ros.tracking.motion import PART_DOF
+from mer_tracker_ros.tracking.finding.carving import carve
+from mer_tracker_ros.tracking.finding.ground import plane_scores
+from mer_tracker_ros.tracking.finding.silhouettes import Silhouette
+from mer_tracker_ros.tracking.finding.stereo import Eye
+from mer_tracker_ros.tracking.matching.turn_search import compare_greys
+from mer_tracker_ros.tracking.model.motion import PART_DOF
 from mer_tracker_ros.tracking.self_calibration.event_lag import EventLag, view_velocities
-from mer_tracker_ros.tracking.silhouettes import Silhouette
-from mer_tracker_ros.tracking.stereo import Eye
-from mer_tracker_ros.tracking.turn_search import compare_greys
 
 _SIDE_PX, _FOCAL_PX, _DISPARITY_PX = 128, 400, 16
 

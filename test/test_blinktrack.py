@@ -18,7 +18,7 @@ from mer_tracker_ros.io.recording import open_recording
 from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.networks import SHIPPED, Network
 from mer_tracker_ros.tracking.blinktrack.patches import BINS, event_patches, grey_patches, turned_axes
-from mer_tracker_ros.tracking.corners import find_corners
+from mer_tracker_ros.tracking.finding.corners import find_corners
 
 MATCHERS = pytest.mark.parametrize("matcher", ["classic", "blinktrack"])
 

@@ -13,9 +13,9 @@ from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.sim.truth import make_queries
 from mer_tracker_ros.sync.measurements import Viewpoint
-from mer_tracker_ros.tracking.carving import carve
-from mer_tracker_ros.tracking.lifting import rays_of
-from mer_tracker_ros.tracking.silhouettes import Silhouette
+from mer_tracker_ros.tracking.finding.carving import carve
+from mer_tracker_ros.tracking.finding.lifting import rays_of
+from mer_tracker_ros.tracking.finding.silhouettes import Silhouette
 
 VGA = {"width": 640, "height": 480, "moving_points": 160, "duration_s": 0.25}
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from mer_tracker_ros.tracking.fusion_3d import PART_DYNAMICS
-from mer_tracker_ros.tracking.history import HISTORY_NS
-from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
-from mer_tracker_ros.tracking.motion import JOLT_S, MEASURED, Dynamics, no_evidence
-from mer_tracker_ros.tracking.points import sample_points
+from mer_tracker_ros.tracking.fusion.fusion_3d import PART_DYNAMICS
+from mer_tracker_ros.tracking.fusion.history import HISTORY_NS
+from mer_tracker_ros.tracking.fusion.kalman_fusion import KalmanFusion
+from mer_tracker_ros.tracking.model.motion import JOLT_S, MEASURED, Dynamics, no_evidence
+from mer_tracker_ros.tracking.model.points import sample_points
 
 PLAIN = Dynamics(np.zeros(2), np.zeros(2), np.zeros(2, np.int64), np.ones(1), np.ones(1), 0.0, 0.1, 1.0)
 

@@ -2,9 +2,9 @@ import cv2
 import numpy as np
 import pytest
 
-from mer_tracker_ros.tracking.event_images import slice_picture
-from mer_tracker_ros.tracking.matcher import NO_BLUR, NO_WARP, match_patch, new_scratch
-from mer_tracker_ros.tracking.solver import ROW, fit_motion
+from mer_tracker_ros.tracking.matching.event_images import slice_picture
+from mer_tracker_ros.tracking.matching.matcher import NO_BLUR, NO_WARP, match_patch, new_scratch
+from mer_tracker_ros.tracking.matching.solver import ROW, fit_motion
 
 
 def texture(seed):

@@ -7,7 +7,7 @@ import pytest
 from mer_tracker_ros import Camera, Config, Events, Frame, Query, Rig, TrackArrays, Tracker
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
-from mer_tracker_ros.tracking.motion import MEASURED
+from mer_tracker_ros.tracking.model.motion import MEASURED
 from mer_tracker_ros.tracking.planar.dynamics import DYNAMICS, usual_noise
 from mer_tracker_ros.tracking.planar.event_flow import at_rest
 from mer_tracker_ros.tracking.planar.fusion import STATE, Evidence, PointFusion

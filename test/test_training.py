@@ -27,7 +27,7 @@ from mer_tracker_ros.learning.trainer import (  # noqa: E402
     train,
 )
 from mer_tracker_ros.networks import Network  # noqa: E402
-from mer_tracker_ros.tracking.motion import MEASURED  # noqa: E402
+from mer_tracker_ros.tracking.model.motion import MEASURED  # noqa: E402
 from mer_tracker_ros.tracking.planar.dynamics import DYNAMICS  # noqa: E402
 from mer_tracker_ros.tracking.planar.fusion import PLACE, RATE, Evidence, PointFusion  # noqa: E402
 

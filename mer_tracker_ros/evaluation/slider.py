@@ -9,7 +9,7 @@ import numpy as np
 
 from mer_tracker_ros.io.recording import open_recording
 from mer_tracker_ros.messages import NS_PER_S, Frame
-from mer_tracker_ros.tracking.corners import find_corners
+from mer_tracker_ros.tracking.finding.corners import find_corners
 
 _SPAN_NS, _LEAD_S = NS_PER_S, 0.15
 _BORDER_PX = 8

@@ -16,7 +16,7 @@ from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.tracker import Tracker, check_query
 from mer_tracker_ros.tracking.following import Stages
-from mer_tracker_ros.tracking.history import HISTORY_NS
+from mer_tracker_ros.tracking.fusion.history import HISTORY_NS
 
 _log = logging.getLogger(__name__)
 

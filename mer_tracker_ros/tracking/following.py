@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView, Tick
-from mer_tracker_ros.tracking.event_patch_tracker import EventPatchTracker
-from mer_tracker_ros.tracking.fusion_3d import PART_DYNAMICS, Fusion3D
-from mer_tracker_ros.tracking.image_relocalizer import Findings, ImageRelocalizer
-from mer_tracker_ros.tracking.kalman_fusion import KalmanFusion
-from mer_tracker_ros.tracking.motion import NOTHING, Motion
-from mer_tracker_ros.tracking.regrouping import regroup
-from mer_tracker_ros.tracking.rest import take_rest_looks
+from mer_tracker_ros.tracking.fusion.fusion_3d import PART_DYNAMICS, Fusion3D
+from mer_tracker_ros.tracking.fusion.kalman_fusion import KalmanFusion
+from mer_tracker_ros.tracking.fusion.regrouping import regroup
+from mer_tracker_ros.tracking.fusion.rest import take_rest_looks
+from mer_tracker_ros.tracking.fusion.still_world import new_looks
+from mer_tracker_ros.tracking.matching.event_patch_tracker import EventPatchTracker
+from mer_tracker_ros.tracking.matching.image_relocalizer import Findings, ImageRelocalizer
+from mer_tracker_ros.tracking.model.motion import NOTHING, Motion
 from mer_tracker_ros.tracking.self_calibration.corrections import SelfCalibration
-from mer_tracker_ros.tracking.still_world import new_looks
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 
 

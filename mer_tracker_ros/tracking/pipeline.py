@@ -10,20 +10,20 @@ from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick, Viewpoint
 from mer_tracker_ros.sync.slicer import phases_of
-from mer_tracker_ros.tracking.adoption import adopt
 from mer_tracker_ros.tracking.chores import Chores, Job
+from mer_tracker_ros.tracking.finding.adoption import adopt
+from mer_tracker_ros.tracking.finding.lifting import SAME_MOMENT_NS, Snapshot
+from mer_tracker_ros.tracking.finding.query_queue import QueryQueue
+from mer_tracker_ros.tracking.finding.recent_images import RecentImages
+from mer_tracker_ros.tracking.finding.scouting import Lead, Scout
+from mer_tracker_ros.tracking.finding.seeding import Seeder
 from mer_tracker_ros.tracking.following import Follower, Stages
-from mer_tracker_ros.tracking.lifting import SAME_MOMENT_NS, Snapshot
+from mer_tracker_ros.tracking.fusion.parts import Points
+from mer_tracker_ros.tracking.fusion.regrouping import parting_groups
+from mer_tracker_ros.tracking.fusion.rest import settle, still_parts
 from mer_tracker_ros.tracking.mer.geometry import describe
 from mer_tracker_ros.tracking.mer.sightings import Describer
-from mer_tracker_ros.tracking.parts import Points
-from mer_tracker_ros.tracking.query_queue import QueryQueue
-from mer_tracker_ros.tracking.recent_images import RecentImages
 from mer_tracker_ros.tracking.recovery import Recovery
-from mer_tracker_ros.tracking.regrouping import parting_groups
-from mer_tracker_ros.tracking.rest import settle, still_parts
-from mer_tracker_ros.tracking.scouting import Lead, Scout
-from mer_tracker_ros.tracking.seeding import Seeder
 from mer_tracker_ros.tracking.self_calibration.corrections import SelfCalibration
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 from mer_tracker_ros.tracking.support import give_support, rested_at, wanting_support

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from mer_tracker_ros.messages import NS_PER_S
+from mer_tracker_ros.tracking.finding.lifting import Snapshot
 from mer_tracker_ros.tracking.following import Follower
-from mer_tracker_ros.tracking.lifting import Snapshot
-from mer_tracker_ros.tracking.parts import PartTable
-from mer_tracker_ros.tracking.scene import Scene, build_scene, surface_of
+from mer_tracker_ros.tracking.fusion.parts import PartTable
+from mer_tracker_ros.tracking.model.scene import Scene, build_scene, surface_of
 
 _SIZE_RATIO = 1.6
 _MAX_TRIES = 3  # per pair

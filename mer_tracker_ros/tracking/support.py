@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from mer_tracker_ros.tracking.finding.lifting import Snapshot
+from mer_tracker_ros.tracking.finding.prospecting import find_support
 from mer_tracker_ros.tracking.following import Follower
-from mer_tracker_ros.tracking.lifting import Snapshot
-from mer_tracker_ros.tracking.parts import PartTable, new_points
-from mer_tracker_ros.tracking.points import to_world
-from mer_tracker_ros.tracking.prospecting import find_support
-from mer_tracker_ros.tracking.regrouping import join_needy
-from mer_tracker_ros.tracking.rest import take_rest_looks
+from mer_tracker_ros.tracking.fusion.parts import PartTable, new_points
+from mer_tracker_ros.tracking.fusion.regrouping import join_needy
+from mer_tracker_ros.tracking.fusion.rest import take_rest_looks
+from mer_tracker_ros.tracking.model.points import to_world
 
 _TRIES = 2
 _BARELY_MOVED_NS = 7_000_000

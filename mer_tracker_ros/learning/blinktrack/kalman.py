@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mer_tracker_ros.tracking.motion import JOLT_S, Dynamics
+from mer_tracker_ros.tracking.model.motion import JOLT_S, Dynamics
 
 
 class Filter(NamedTuple):

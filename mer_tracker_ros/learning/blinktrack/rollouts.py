@@ -25,7 +25,7 @@ from mer_tracker_ros.tracking.blinktrack.conventions import (
     steered_spin,
 )
 from mer_tracker_ros.tracking.blinktrack.patches import SPACINGS_PX, event_patches, grey_patches, turned_axes
-from mer_tracker_ros.tracking.motion import Dynamics
+from mer_tracker_ros.tracking.model.motion import Dynamics
 from mer_tracker_ros.tracking.planar.dynamics import DYNAMICS, usual_noise
 
 _CHUNKS, _CHUNK_STEPS = 8, 5  # of an episode of events; gradients stop between chunks

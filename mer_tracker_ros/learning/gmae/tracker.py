@@ -20,7 +20,7 @@ from mer_tracker_ros.messages import NS_PER_S, Frame, Message, Query, Tracks, Tr
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.tick_grid import TickGrid
 from mer_tracker_ros.tracker import check_queries
-from mer_tracker_ros.tracking.corners import find_corners
+from mer_tracker_ros.tracking.finding.corners import find_corners
 from mer_tracker_ros.tracking.self_calibration.corrections import CameraError
 from mer_tracker_ros.tracking.stopwatch import Stopwatch
 

@@ -15,12 +15,12 @@ from mer_tracker_ros.learning.mer.model import MerModel
 from mer_tracker_ros.learning.mer.runs import Run
 from mer_tracker_ros.learning.trainer import Losses
 from mer_tracker_ros.messages import NS_PER_S, Tracks
-from mer_tracker_ros.tracking.columns import picked
 from mer_tracker_ros.tracking.mer.cloud import Switches
 from mer_tracker_ros.tracking.mer.hindsight import review
 from mer_tracker_ros.tracking.mer.sightings import Sighting
 from mer_tracker_ros.tracking.mer.sweep import Step, Sweep, Update
 from mer_tracker_ros.tracking.mer.verdicts import SINCE, carried, since_update
+from mer_tracker_ros.tracking.model.columns import picked
 
 STEPS = 48  # of the optimizer, in an episode
 _RUNS_AT_ONCE = 3

@@ -21,10 +21,10 @@ from mer_tracker_ros.sim.spec import SceneSpec
 from mer_tracker_ros.sim.truth import make_queries
 from mer_tracker_ros.sync.measurements import Tick, Viewpoint, pyramid_of
 from mer_tracker_ros.tracker import Tracker
+from mer_tracker_ros.tracking.fusion.smoothing import Smoother
 from mer_tracker_ros.tracking.mer.depth import DepthImage
 from mer_tracker_ros.tracking.mer.geometry import Geometry
 from mer_tracker_ros.tracking.mer.sightings import Describer, Sighting, View, Watcher
-from mer_tracker_ros.tracking.smoothing import Smoother
 
 _FORMAT_VERSION = 1
 _TRUTH_KEYS = ("t_ns", "ids", "xyz", "visible", "moving", "query_tick", "visible_in")

@@ -10,7 +10,7 @@ import numpy as np
 from mer_tracker_ros.geometry.lens import project_points, unproject_pixels
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.sync.measurements import Viewpoint
-from mer_tracker_ros.tracking.lifting import to_camera
+from mer_tracker_ros.tracking.model.views import to_camera
 
 _SOURCE_STRIDE, _REPROJECTED_STRIDE = 5, 6
 _MOST_OCCLUDERS = 384

@@ -10,13 +10,13 @@ from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, Tracks, TrackState
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
-from mer_tracker_ros.tracking.columns import picked
 from mer_tracker_ros.tracking.mer.cloud import ALL_ON, Switches
 from mer_tracker_ros.tracking.mer.hindsight import review
 from mer_tracker_ros.tracking.mer.sightings import Describer, Sighting, Watcher, matching_rows
 from mer_tracker_ros.tracking.mer.sweep import Belief, Step, Sweep, Update
 from mer_tracker_ros.tracking.mer.verdicts import MAX_LEAD_S, PERIOD_S, SINCE, carried, since_update
 from mer_tracker_ros.tracking.mer.weights import load_networks
+from mer_tracker_ros.tracking.model.columns import picked
 
 _STALE_S = 0.1  # with no frames for this long, visibility and covariance are the geometric stage's again
 

@@ -9,10 +9,12 @@ from mer_tracker_ros.geometry.rigid import map_point, row_of
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.messages import NS_PER_S, Tracks, TrackState
 from mer_tracker_ros.sync.measurements import Viewpoint
-from mer_tracker_ros.tracking.columns import picked
-from mer_tracker_ros.tracking.fusion_3d import Fusion3D
-from mer_tracker_ros.tracking.motion import PART_DOF, Motion, world_from_part
-from mer_tracker_ros.tracking.scene import Scene, camera_from_part, find_occluders, is_hidden, parts_from_camera
+from mer_tracker_ros.tracking.fusion.fusion_3d import Fusion3D
+from mer_tracker_ros.tracking.model.columns import picked
+from mer_tracker_ros.tracking.model.motion import PART_DOF, Motion, world_from_part
+from mer_tracker_ros.tracking.model.scene import Scene
+from mer_tracker_ros.tracking.model.views import camera_from_part, parts_from_camera
+from mer_tracker_ros.tracking.model.visibility import find_occluders, is_hidden
 
 _MARGINS = (0.2, 0.08, 0.0, -0.06, -0.16)  # shares of an occluder's radius that it is grown by
 

@@ -10,8 +10,6 @@ import numpy as np
 from mer_tracker_ros.geometry.lens import project_points
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import SLICES_PER_S
-from mer_tracker_ros.tracking.columns import picked
-from mer_tracker_ros.tracking.lifting import to_camera
 from mer_tracker_ros.tracking.mer.patches import (
     EVENT_SPACING_PX,
     PATCH,
@@ -25,6 +23,8 @@ from mer_tracker_ros.tracking.mer.patches import (
     warp_looks,
 )
 from mer_tracker_ros.tracking.mer.sightings import Sighting
+from mer_tracker_ros.tracking.model.columns import picked
+from mer_tracker_ros.tracking.model.views import to_camera
 
 FIRST, LATEST = 0, 1  # a point's two looks in each frame camera
 VIEW_CUES, LOOK_CUES, MATCH_CUES = 23, 5, PEAK_CUES + 1

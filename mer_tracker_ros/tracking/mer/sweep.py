@@ -10,7 +10,6 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from mer_tracker_ros.messages import NS_PER_S
-from mer_tracker_ros.tracking.columns import picked
 from mer_tracker_ros.tracking.mer.cloud import INFORMATION, PULL, SEEN, STEP_S, Anchors, Cloud, Switches, relate
 from mer_tracker_ros.tracking.mer.nodes import (
     FIRST,
@@ -28,6 +27,7 @@ from mer_tracker_ros.tracking.mer.nodes import (
 )
 from mer_tracker_ros.tracking.mer.sightings import Sighting, matching_rows
 from mer_tracker_ros.tracking.mer.verdicts import LOGIT, OWN_VARIANCE, PERIOD_S, VERDICT
+from mer_tracker_ros.tracking.model.columns import picked
 
 POINT_CUES, BASES = 25, 11
 SUMMARY_CUES = POINT_CUES + 10 + BASES * (BASES + 1) // 2

@@ -7,10 +7,10 @@ from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.rig import Camera
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S, EventStep, FrameView
 from mer_tracker_ros.tracking.blinktrack.conventions import SLICES_PER_STEP
-from mer_tracker_ros.tracking.columns import joined, picked
-from mer_tracker_ros.tracking.lifetime import Lifetime
-from mer_tracker_ros.tracking.matcher import new_scratch
-from mer_tracker_ros.tracking.motion import AT_REST, MEASURED
+from mer_tracker_ros.tracking.fusion.lifetime import Lifetime
+from mer_tracker_ros.tracking.matching.matcher import new_scratch
+from mer_tracker_ros.tracking.model.columns import joined, picked
+from mer_tracker_ros.tracking.model.motion import AT_REST, MEASURED
 from mer_tracker_ros.tracking.planar.event_alignment import align_events, new_room
 from mer_tracker_ros.tracking.planar.event_flow import MIN_ACTIVITY, is_at_rest, measure_flow, width_for
 from mer_tracker_ros.tracking.planar.fusion import PLACE, Evidence, PointFusion

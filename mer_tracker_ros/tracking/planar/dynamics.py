@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mer_tracker_ros.tracking.motion import Dynamics
+from mer_tracker_ros.tracking.model.motion import Dynamics
 
 DYNAMICS = Dynamics(np.zeros(2), np.zeros(2), np.zeros(2, np.int64), np.array([1e-3]), np.array([10.0]), 1e-4, 0.1, 1.5)
 

@@ -9,8 +9,8 @@ from mer_tracker_ros.geometry.matrices import eliminate
 from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.lanes import LANES, Lanes, counting, if_greater, interpolate, load, spread, store, total
 from mer_tracker_ros.sync.measurements import SLICES_PER_S
-from mer_tracker_ros.tracking.event_images import slice_picture
-from mer_tracker_ros.tracking.matcher import Match, Pixel, Warp, warped
+from mer_tracker_ros.tracking.matching.event_images import slice_picture
+from mer_tracker_ros.tracking.matching.matcher import Match, Pixel, Warp, warped
 from mer_tracker_ros.tracking.planar.event_flow import record_match
 from mer_tracker_ros.tracking.planar.fusion import PLACE, Record
 from mer_tracker_ros.tracking.planar.templates import ANCHOR, LOG_ANCHOR, Templates

@@ -7,9 +7,17 @@ import numpy as np
 from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.lanes import LANES, Lanes, counting, if_greater, load, spread, total
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S
-from mer_tracker_ros.tracking.event_images import MAX_TRAVEL_PX, choose_width, slice_pair
-from mer_tracker_ros.tracking.matcher import NO_BLUR, NO_WARP, PATCH_RADIUS, Match, Scratch, match_patch, new_scratch
-from mer_tracker_ros.tracking.motion import JOLT_S
+from mer_tracker_ros.tracking.matching.event_images import MAX_TRAVEL_PX, choose_width, slice_pair
+from mer_tracker_ros.tracking.matching.matcher import (
+    NO_BLUR,
+    NO_WARP,
+    PATCH_RADIUS,
+    Match,
+    Scratch,
+    match_patch,
+    new_scratch,
+)
+from mer_tracker_ros.tracking.model.motion import JOLT_S
 from mer_tracker_ros.tracking.planar.fusion import RATE, Record, record
 
 _SEARCH_PX = 4

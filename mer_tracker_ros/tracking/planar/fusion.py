@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mer_tracker_ros.jit import inlined, lean
-from mer_tracker_ros.tracking.history import History
-from mer_tracker_ros.tracking.motion import AT_REST, JOLT_S, MEASURED, NOTHING, Dynamics
+from mer_tracker_ros.tracking.fusion.history import History
+from mer_tracker_ros.tracking.model.motion import AT_REST, JOLT_S, MEASURED, NOTHING, Dynamics
 
 Record = Any  # one row of an array with named fields
 STATE = np.dtype([("t_ns", "i8"), ("mean", "f8", 4), ("cov", "f8", (4, 4)), ("agility", "f8")])

@@ -16,8 +16,8 @@ from mer_tracker_ros.tracking.blinktrack.conventions import (
 )
 from mer_tracker_ros.tracking.blinktrack.modules import EventModule, Found, ImageModule
 from mer_tracker_ros.tracking.blinktrack.patches import turned_axes
-from mer_tracker_ros.tracking.columns import joined, picked
-from mer_tracker_ros.tracking.motion import AT_REST, MEASURED
+from mer_tracker_ros.tracking.model.columns import joined, picked
+from mer_tracker_ros.tracking.model.motion import AT_REST, MEASURED
 from mer_tracker_ros.tracking.planar.event_flow import at_rest, measure_flows
 from mer_tracker_ros.tracking.planar.fusion import PLACE, RATE, Evidence, PointFusion
 from mer_tracker_ros.tracking.planar.points import Spread

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from mer_tracker_ros.jit import inlined, kernel
 from mer_tracker_ros.lanes import LANES, Lanes, load, store, total
-from mer_tracker_ros.tracking.columns import joined, picked
+from mer_tracker_ros.tracking.model.columns import joined, picked
 from mer_tracker_ros.tracking.planar.fusion import PLACE, RATE, Evidence, Record, record
 
 # By distance, one for each lane. The far ones are still in sight when an occluder covers all the near ones.

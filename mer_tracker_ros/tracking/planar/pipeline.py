@@ -19,9 +19,9 @@ from mer_tracker_ros.sync.measurements import (
     Tick,
     pyramid_of,
 )
-from mer_tracker_ros.tracking.corners import find_corners
-from mer_tracker_ros.tracking.event_images import slice_picture
-from mer_tracker_ros.tracking.lifetime import Lifetime
+from mer_tracker_ros.tracking.finding.corners import find_corners
+from mer_tracker_ros.tracking.fusion.lifetime import Lifetime
+from mer_tracker_ros.tracking.matching.event_images import slice_picture
 from mer_tracker_ros.tracking.planar.classic import ClassicMatcher
 from mer_tracker_ros.tracking.planar.dynamics import DYNAMICS, usual_noise
 from mer_tracker_ros.tracking.planar.fusion import PointFusion

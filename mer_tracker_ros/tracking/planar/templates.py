@@ -7,7 +7,7 @@ import numpy as np
 
 from mer_tracker_ros.geometry.matrices import eliminate
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.matcher import (
+from mer_tracker_ros.tracking.matching.matcher import (
     NO_BLUR,
     NO_WARP,
     PATCH,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.motion import PART_DOF
+from mer_tracker_ros.tracking.model.motion import PART_DOF
 from mer_tracker_ros.tracking.self_calibration.residuals import ERROR_SIZE, FRAME, LATE, PICTURE, RESIDUAL, Residuals
 
 _SIGMA = np.array([np.radians(0.5), np.radians(0.5), np.radians(0.3), 0.010])  # of a camera that is wrong

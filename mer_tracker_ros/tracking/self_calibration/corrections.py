@@ -10,7 +10,7 @@ import numpy as np
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import SLICES_PER_S, Tick
-from mer_tracker_ros.tracking.keyframes import Keyframe
+from mer_tracker_ros.tracking.matching.keyframes import Keyframe
 from mer_tracker_ros.tracking.self_calibration.agreement import Agreement
 from mer_tracker_ros.tracking.self_calibration.camera_errors import CameraErrors
 from mer_tracker_ros.tracking.self_calibration.event_lag import EventLag

@@ -24,8 +24,8 @@ from mer_tracker_ros.geometry.rigid import (
 from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import SLICES_PER_S
-from mer_tracker_ros.tracking.motion import PART_DOF
-from mer_tracker_ros.tracking.solver import INLIER_CHI2
+from mer_tracker_ros.tracking.matching.solver import INLIER_CHI2
+from mer_tracker_ros.tracking.model.motion import PART_DOF
 
 SLICE_NS = NS_PER_S / SLICES_PER_S
 # A sample's columns. The last four are the direction from the camera, and its pixels per metre there.

@@ -23,10 +23,11 @@ from mer_tracker_ros.geometry.rigid import (
 )
 from mer_tracker_ros.jit import inlined, lean
 from mer_tracker_ros.sync.measurements import Viewpoint
-from mer_tracker_ros.tracking.motion import PART_DOF, pose_offset, world_from_part
-from mer_tracker_ros.tracking.pose_search import Pairing, Sighting
-from mer_tracker_ros.tracking.scene import Scene, camera_from_part
-from mer_tracker_ros.tracking.solver import INLIER_CHI2
+from mer_tracker_ros.tracking.matching.pose_search import Pairing, Sighting
+from mer_tracker_ros.tracking.matching.solver import INLIER_CHI2
+from mer_tracker_ros.tracking.model.motion import PART_DOF, pose_offset, world_from_part
+from mer_tracker_ros.tracking.model.scene import Scene
+from mer_tracker_ros.tracking.model.views import camera_from_part
 
 ERROR_SIZE, LATE = 4, 3  # radians about x, y and z, then seconds
 # A row is the gradient by the part's pose, by the frame's camera and by the picture's camera, and then the residual.

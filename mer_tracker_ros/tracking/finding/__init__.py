@@ -1,0 +1,1 @@
+"""Where tracks and parts begin: queries, seeds, and bodies that nobody asked about."""

@@ -1,0 +1,1 @@
+"""The two fusion stages: from evidence to tracks."""

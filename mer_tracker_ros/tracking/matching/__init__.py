@@ -1,0 +1,1 @@
+"""The two matching stages: from events and images to evidence."""
