@@ -42,13 +42,13 @@ def _call(builder: Any, name: str, returned: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def _everywhere(builder: Any, value: Any) -> Any:
-    blank = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(blank, value, _INT(0)), blank, _INTS([0] * LANES))
+def everywhere(builder: Any, value: Any, count: int = LANES) -> Any:
+    blank, firsts = ir.Constant(ir.VectorType(value.type, count), ir.Undefined), ir.VectorType(_INT, count)(None)
+    return builder.shuffle_vector(builder.insert_element(blank, value, _INT(0)), blank, firsts)
 
 
 def _as_lanes(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    return value if kind == _LANES else _everywhere(builder, context.cast(builder, value, kind, types.float32))
+    return value if kind == _LANES else everywhere(builder, context.cast(builder, value, kind, types.float32))
 
 
 def _lanewise(build: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,25 +76,27 @@ def load(_: Any, array: Any, at: Any) -> Any:
     return (_LANES(array, at), code) if array.layout == "C" and array.dtype in (types.float32, types.uint8) else None
 
 
+def load_padded(context: Any, builder: Any, signature: Any, values: Any, vector: Any) -> Any:
+    """The code that loads from an array at an index, with zeros for what lies past its end."""
+    address = builder.bitcast(_address(context, builder, signature, values), vector.as_pointer())
+    size = context.make_array(signature.args[0])(context, builder, values[0]).nitems
+    left = builder.sub(size, context.cast(builder, values[1], signature.args[1], types.intp))
+    spare, before = cgutils.alloca_once(builder, vector), builder.block
+    with cgutils.if_unlikely(builder, builder.icmp_signed("<", left, left.type(vector.count))):
+        builder.store(vector(None), spare)
+        cgutils.raw_memcpy(builder, spare, address, left, vector.element.width // 8)
+        copied = builder.block
+    source = builder.phi(address.type)
+    source.add_incoming(address, before)
+    source.add_incoming(spare, copied)
+    return builder.load(source, align=1)
+
+
 @intrinsic
 def load_bytes(_: Any, array: Any, at: Any) -> Any:
     """From uint8; those past the array's end are zero. Sums and differences of bytes wrap."""
-
-    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, values), _OCTETS.as_pointer())
-        size = context.make_array(array)(context, builder, values[0]).nitems
-        left = builder.sub(size, context.cast(builder, values[1], signature.args[1], types.intp))
-        spare, before = cgutils.alloca_once(builder, _OCTETS), builder.block
-        with cgutils.if_unlikely(builder, builder.icmp_signed("<", left, left.type(BYTES))):
-            builder.store(_OCTETS(None), spare)
-            cgutils.raw_memcpy(builder, spare, address, left, 1)
-            copied = builder.block
-        source = builder.phi(address.type)
-        source.add_incoming(address, before)
-        source.add_incoming(spare, copied)
-        return builder.load(source, align=1)
-
-    return (_BYTES(array, at), code) if array.layout == "C" and array.dtype == types.uint8 else None
+    is_usable = array.layout == "C" and array.dtype == types.uint8
+    return (_BYTES(array, at), lambda *call: load_padded(*call, _OCTETS)) if is_usable else None
 
 
 @intrinsic(prefer_literal=True)
@@ -183,7 +185,7 @@ def interpolate(_: Any, image: Any, u: Any, v: Any) -> Any:
         array = context.make_array(image)(context, builder, values[0])
         width = builder.trunc(builder.extract_value(array.shape, 1), _INT)
         column, row = builder.fptosi(values[1], _INTS), builder.fptosi(values[2], _INTS)
-        index = builder.add(builder.mul(row, _everywhere(builder, width)), column)
+        index = builder.add(builder.mul(row, everywhere(builder, width)), column)
 
         # Through memory, which is quicker than taking the vector apart.
         listed = cgutils.alloca_once(builder, _INTS)

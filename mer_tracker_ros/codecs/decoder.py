@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.codecs import evt2, evt3, libcaer, mono
+from mer_tracker_ros.codecs.word_runs import RUN
 from mer_tracker_ros.errors import InputError
 
 MAX_PACKET_EVENTS = 1 << 25
@@ -70,7 +71,7 @@ class EventDecoder:
         room, trigger_room = self._codec.capacity(words)
         if room > MAX_PACKET_EVENTS:
             raise InputError(f"an event packet holds {room} events; the limit is {MAX_PACKET_EVENTS}")
-        room += 1  # kernels write each candidate before they know whether to keep it
+        room += RUN  # kernels write candidates before they know whether to keep them
         t_ns, polarity = np.empty(room, np.int64), np.empty(room, np.uint8)
         x, y = np.empty(room, np.uint16), np.empty(room, np.uint16)
         triggers = np.empty((trigger_room, 3), np.int64)
