@@ -12,7 +12,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def kernel(function: _Function, **options: Any) -> _Function:
     # No fast-math: with it, a kernel rounds differently when freshly compiled and when loaded from the cache.
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(error_model="numpy", **{"nogil": True} | options)(function)
     try:
         compiled.enable_caching()
     except RuntimeError:  # neither the package's folder nor the user's cache can be written, as in some containers
@@ -28,6 +28,11 @@ def _warn_uncached() -> None:
 def lean(function: _Function, **options: Any) -> _Function:
     """Counts no references to arrays, which is slow in loops. It must neither make an array nor be returned one."""
     return kernel(function, _nrt=False, **options)
+
+
+def brief(function: _Function) -> _Function:
+    """A lean kernel that keeps the GIL, since getting it back from another thread would take longer than it does."""
+    return lean(function, nogil=False)
 
 
 def inlined(function: _Function) -> _Function:

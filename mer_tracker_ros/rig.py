@@ -1,6 +1,7 @@
 """The cameras, apart from any tuning."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -78,9 +79,13 @@ class Rig:
         return all(camera.lens and camera.world_from_camera is not None for camera in self.cameras)
 
     def index(self, name: str) -> int:
-        if name not in self.names:
+        if name not in self._indices:
             raise InputError(f"there is no camera {name!r}; the cameras are {', '.join(self.names)}")
-        return self.names.index(name)
+        return self._indices[name]
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
 
 
 def _is_rigid(pose: np.ndarray) -> bool:

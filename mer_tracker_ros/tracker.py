@@ -3,14 +3,14 @@
 import bisect
 import logging
 import math
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from numbers import Integral
 
 from mer_tracker_ros.config import MAX_COORDINATE, MAX_POINTS, Config
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.messages import Message, PartMotion, Query, Tracks
+from mer_tracker_ros.read_ahead import read_ahead
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.sync.synchronizer import Synchronizer
@@ -26,6 +26,7 @@ from mer_tracker_ros.tracking.stopwatch import Stopwatch
 _log = logging.getLogger(__name__)
 
 _READ_AHEAD_TICKS = 16
+_INPUT = "reading and synchronizer"
 
 
 class Tracker:
@@ -102,7 +103,9 @@ class Tracker:
     def push(self, message: Message) -> list[Tracks]:
         """Take the next message to arrive; returns the ticks that fell due before it."""
         self._input_watch.start()
-        return self._tracked(self._synchronize(message))
+        ticks = list(self.synchronizer.push(message))
+        self._input_watch.lap(_INPUT)
+        return self._tracked(ticks)
 
     def advance(self, now_ns: int) -> list[Tracks]:
         """The ticks that are due by now, for when no message comes."""
@@ -114,15 +117,10 @@ class Tracker:
 
     def run(self, messages: Iterable[Message]) -> Iterator[Tracks]:
         """Push every message and finish, reading and decoding ahead on a second thread."""
-        ticks, reader = self._ticks(messages), ThreadPoolExecutor(1, "mer-tracker reader")
-        try:
-            ahead = deque(reader.submit(next, ticks, None) for _ in range(_READ_AHEAD_TICKS))
-            while (tick := ahead.popleft().result()) is not None:
-                ahead.append(reader.submit(next, ticks, None))
+        with closing(read_ahead(self._ticks(messages), _READ_AHEAD_TICKS)) as ticks:
+            for tick in ticks:
                 yield from self._tracked([tick])
-            yield from self._held_back()
-        finally:
-            reader.shutdown(cancel_futures=True)
+        yield from self._held_back()
 
     def warm_up(self) -> None:
         """Load the kernels now, or compile them the first time, so that the first ticks are not late."""
@@ -147,14 +145,10 @@ class Tracker:
     def _ticks(self, messages: Iterable[Message]) -> Iterator[Tick]:
         self._input_watch.start()
         for message in messages:
-            self._input_watch.lap("reading")
-            yield from self._synchronize(message)
+            for tick in self.synchronizer.push(message):
+                self._input_watch.lap(_INPUT)
+                yield tick
         yield from self.synchronizer.finish()
-
-    def _synchronize(self, message: Message) -> list[Tick]:
-        ticks = list(self.synchronizer.push(message))
-        self._input_watch.lap("synchronizer")
-        return ticks
 
     def process(self, tick: Tick) -> Tracks:
         """Run the stages on a tick, for callers that run the synchronizer elsewhere."""

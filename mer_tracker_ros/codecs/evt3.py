@@ -4,7 +4,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from mer_tracker_ros.codecs.word_runs import RUN, filled, last_word, load_run, packed, repeated, store_run, within
-from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.jit import brief, inlined, kernel, lean
 
 WRAP_NS = 1000 << 24
 
@@ -20,7 +20,7 @@ _HIGH_BIAS = 1 << 40
 _Columns = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # t_ns, x, y, polarity and time-low
 
 
-@lean
+@brief
 def count(words: np.ndarray) -> tuple[int, int]:
     singles, fours, triggers = np.uint32(0), np.uint32(0), np.uint32(0)  # narrow, so that more fit in a vector
     for i in range(len(words)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from mer_tracker_ros.codecs import EventDecoder
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.jit import lean
+from mer_tracker_ros.jit import brief
 from mer_tracker_ros.messages import NS_PER_S, EventPacket, Events
 from mer_tracker_ros.rig import Camera
 from mer_tracker_ros.sync.clock import JUMP_NS, SUSPECT_FALL_NS, SensorClock
@@ -15,8 +15,8 @@ _log = logging.getLogger(__name__)
 
 _MAX_REORDERING_NS = NS_PER_S
 _STREAM_ENCODINGS = ("evt2", "evt3")  # whose packets are cuts of one stream
-_FIRST_LONE_PACKETS, _LONE_EVERY = 40, 16  # those that are decoded alone set the sensor's clock
-_MAX_HELD_BYTES = 1 << 17  # their events stay in the processor's cache
+_FIRST_LONE_PACKETS, _LONE_EVERY = 40, 32  # those that are decoded alone set the sensor's clock
+_MAX_HELD_BYTES = 1 << 18  # their events stay in the processor's cache
 _NO_TRIGGERS = np.empty((0, 3), np.int64)
 
 
@@ -32,8 +32,8 @@ class EventStream:
         self._seq, self._stamp_ns = 0, 0
         self._after_gap = False
         self._newest_ns = -(1 << 62)
-        self.held_packets = self._lone_packets = 0
-        self._held = bytearray()
+        self._held_bytes = self._lone_packets = 0
+        self._held: list[bytes] = []
         self._last_held: EventPacket | None = None
         self._is_converted = False
 
@@ -51,19 +51,23 @@ class EventStream:
             and len(packet.data) < _MAX_HELD_BYTES
         ):
             return False
-        self._held += packet.data.tobytes()
+        self._held.append(packet.data.tobytes())
         self._seq, self._stamp_ns, self._last_held = packet.seq, packet.stamp_ns, packet
-        self.held_packets += 1
+        self._held_bytes += len(packet.data)
         return True
 
     @property
+    def held_packets(self) -> int:
+        return len(self._held)
+
+    @property
     def is_full(self) -> bool:
-        return len(self._held) >= _MAX_HELD_BYTES
+        return self._held_bytes >= _MAX_HELD_BYTES
 
     def release(self) -> Events:
         """The events of the packets that are held."""
         assert self._last_held
-        data, self._held, self.held_packets = bytes(self._held), bytearray(), 0
+        data, self._held, self._held_bytes = b"".join(self._held), [], 0
         return self._decode(self._last_held, data)
 
     def push(self, packet: EventPacket) -> Events:
@@ -140,7 +144,7 @@ def _wrapped(offset_ns: int) -> int:
     return (offset_ns + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
-@lean
+@brief
 def _shift_in_order(t_ns: np.ndarray, offset_ns: int, newest_ns: int) -> int:
     """Add the offset in place. Times are held between the previous packet's last and this packet's."""
     if len(t_ns):

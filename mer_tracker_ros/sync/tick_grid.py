@@ -17,4 +17,4 @@ class TickGrid:
         return math.ceil(t_ns / self._period_ns)
 
     def time_ns(self, index: int) -> int:
-        return round(index * self._period_ns)
+        return (2 * index * self._period_ns.numerator // self._period_ns.denominator + 1) // 2

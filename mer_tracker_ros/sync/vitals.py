@@ -7,7 +7,7 @@ from collections import deque
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.jit import lean
+from mer_tracker_ros.jit import brief, lean
 from mer_tracker_ros.messages import NS_PER_S, Events
 from mer_tracker_ros.rig import Camera
 from mer_tracker_ros.sync.event_stream import EventStream
@@ -21,6 +21,7 @@ _MAX_LEAD_NS = NS_PER_S // 10
 _IN_A_ROW = 4
 _HOT_WINDOW_NS, _MIN_HOT_WINDOW_NS = NS_PER_S // 2, NS_PER_S // 5
 _HOT_EVENTS_PER_S, _HOT_OVER_NEIGHBOURS, _MANY_HOT_SHARE = 100, 8, 0.001
+_COUNTED_AT_ONCE, _MAX_STRIDE = 4096, 7
 _MANY_LOST_SHARE, _MANY_DROPPED_SHARE, _MANY = 0.01, 0.1, 5
 
 
@@ -106,11 +107,8 @@ class Vitals:
     def hot_pixels(self) -> np.ndarray:
         """[N, 2]: x and y of the pixels that fired steadily in the first half second while their neighbours did not."""
         least = _HOT_EVENTS_PER_S * max(self._counted_ns, _MIN_HOT_WINDOW_NS) // NS_PER_S
-        y, x = np.divmod(np.flatnonzero(self._pixel_counts >= min(least, 0xFFFF)), self.camera.width)
-        padded = np.pad(self._pixel_counts, 1)
-        around = np.sort([padded[y + dy, x + dx] for dy in range(3) for dx in range(3)], axis=0)
-        is_hot = self._pixel_counts[y, x] // _HOT_OVER_NEIGHBOURS > around[5]
-        return np.column_stack([x, y])[is_hot]
+        found = np.empty((np.count_nonzero(self._pixel_counts >= min(least, 0xFFFF)), 2), np.int64)
+        return found[: _find_hot(self._pixel_counts, min(least, 0xFFFF), found)]
 
     def _check_delay(self, what: str, stream: StreamVitals) -> None:
         if stream.untimely_in_a_row == _IN_A_ROW:
@@ -121,9 +119,26 @@ class Vitals:
             self.warn(f"untimely {what}", f"stamps its {what} {how}; if its clock differs, set late_ms in a rig file")
 
 
-@lean
+@brief
 def _count_pixels(counts: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
-    height, width = counts.shape
-    for n in range(len(x)):
+    """Among many events, a sample stands for all."""
+    (height, width), stride = counts.shape, min(1 + len(x) // _COUNTED_AT_ONCE, _MAX_STRIDE)
+    for n in range(0, len(x), stride):
         if x[n] < width and y[n] < height:
-            counts[y[n], x[n]] += counts[y[n], x[n]] < 0xFFFF
+            counts[y[n], x[n]] = min(counts[y[n], x[n]] + stride, 0xFFFF)
+
+
+@lean
+def _find_hot(counts: np.ndarray, least: int, found: np.ndarray) -> int:
+    """Lists and counts the pixels that have reached `least`, and far outdo six of their eight neighbours."""
+    count = 0
+    for y in range(counts.shape[0]):
+        for x in range(counts.shape[1]):
+            if counts[y, x] >= least:
+                rivals = -1  # it is counted among them
+                for row in range(max(y - 1, 0), min(y + 2, counts.shape[0])):
+                    for column in range(max(x - 1, 0), min(x + 2, counts.shape[1])):
+                        rivals += counts[row, column] >= counts[y, x] // _HOT_OVER_NEIGHBOURS
+                if rivals <= 2:
+                    found[count, 0], found[count, 1], count = x, y, count + 1
+    return count

@@ -13,7 +13,9 @@ from rosbags import rosbag1, rosbag2
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.bags.event_arrays import EVENT_ARRAYS, repacked
+from mer_tracker_ros.io.bags.indexed_mcap import IndexedMcap, full_summary
 from mer_tracker_ros.io.bags.ros_types import EVENT_PACKET, RENAMED_TYPES, typestore
+from mer_tracker_ros.io.bags.salvage import SalvagedBag
 
 logger = logging.getLogger(__name__)
 
@@ -125,6 +127,10 @@ def _open(part: Path, stack: ExitStack, is_only_part: bool) -> Any:
             log = Path(f"{part}-wal")  # rosbags would ignore what SQLite had not yet merged into the database
             if log.exists() and log.stat().st_size:
                 raise InputError("it was not closed")
+            if part.suffix == ".mcap" and part.is_file():
+                file = stack.enter_context(part.open("rb"))
+                if summary := full_summary(file):
+                    return IndexedMcap(file, summary)
             return stack.enter_context((rosbag1 if _is_ros1(part) else rosbag2).Reader(part))
     except InputError:
         if part.is_dir():
@@ -139,8 +145,6 @@ def _open(part: Path, stack: ExitStack, is_only_part: bool) -> Any:
 @lru_cache(maxsize=4)
 def _salvaged(part: Path, is_only_part: bool, *version: int) -> Any:
     """Cached, as a run opens its bag more than once."""
-    from mer_tracker_ros.io.bags.salvage import SalvagedBag
-
     reader = SalvagedBag(part, _is_ros1(part))
     if reader.message_count or not is_only_part:
         length_s = (reader.end_time - reader.start_time) / 1e9
