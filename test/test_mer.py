@@ -17,7 +17,7 @@ from mer_tracker_ros.io.tracks.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.sync.measurements import Viewpoint, pyramid_of
 from mer_tracker_ros.tracking.mer import patches, weights
 from mer_tracker_ros.tracking.mer.cloud import Cloud, Switches, farthest_points, interpolated
-from mer_tracker_ros.tracking.mer.depth import DepthImage, reprojected
+from mer_tracker_ros.tracking.mer.depth import DepthImage, crowding, reprojected
 
 FORMS = [{"fusion": "mer"}, {"preset": "accurate"}]
 
@@ -116,21 +116,22 @@ def test_bad_adapters_are_refused(tmp_path, changes, cause):
 def test_a_warped_look_is_found_where_it_has_moved_to(seed):
     rng = np.random.default_rng(seed)
     image = cv2.normalize(cv2.GaussianBlur(rng.random((200, 200)), (0, 0), 3), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
-    motion, shift, centre = (
-        cv2.getRotationMatrix2D((100, 100), rng.uniform(0, 360), 1),
-        rng.uniform(-2, 2, 2),
-        [[100.0] * 2],
-    )
+    motion, shift = cv2.getRotationMatrix2D((100, 100), rng.uniform(0, 360), 1), rng.uniform(-2, 2, 2)
     motion[:, 2] += shift
-    look = patches.cut_patches(pyramid_of(image)[:3], np.array(centre)).astype(np.uint8)
-    moved = patches.cut_patches(pyramid_of(cv2.warpAffine(image, motion, (200, 200)))[:3], np.array(centre))
-    back = np.column_stack([np.linalg.inv(motion[:, :2]), [0, 0]])[None]
-    templates = patches.warp_looks(look, np.zeros(1, int), back, np.zeros((1, 2)), patches.SPACINGS_PX)
-    maps, peaks = patches.correlate(moved[0], templates[0, :, None], 1e-3)
+    look, moved = (np.zeros((patches.SCALES, 16, 16), np.float32) for _ in range(2))
+    for cut, pyramid in ((look, pyramid_of(image)), (moved, pyramid_of(cv2.warpAffine(image, motion, (200, 200))))):
+        for scale, level in enumerate(patches.LEVELS):
+            patches.cut_patch(pyramid[level], scale, (100.0, 100.0), cut[scale])
+    scratch, back = patches.new_scratch(), tuple(np.linalg.inv(motion[:, :2]).ravel())
     for scale, spacing_px in enumerate(patches.SPACINGS_PX):
-        expected = cv2.matchTemplate(moved[0, scale], templates[0, scale], cv2.TM_CCOEFF_NORMED)
-        np.testing.assert_allclose(maps[scale, 0], expected, atol=2e-3)
-        np.testing.assert_allclose(peaks[scale, 0, :2], shift / spacing_px, atol=0.35)
+        patches.warp_look(look.astype(np.uint8), (0.0, 0.0), back, (0.0, 0.0), spacing_px, scratch[patches.WARPED])
+        template = scratch[patches.WARPED, :81].reshape(9, 9)
+        expected = cv2.matchTemplate(moved[scale, :15, :15], template, cv2.TM_CCOEFF_NORMED)
+        scratch[patches.CUT] = moved[scale].ravel()
+        patches.measure_windows(scratch, 1e-3)
+        peak = patches.score_shifts(scratch, 1e-3, np.zeros(patches.PEAK_CUES, np.float32))
+        np.testing.assert_allclose(scratch[patches.SCORES].reshape(16, 16)[:7, :7], expected, atol=2e-3)
+        np.testing.assert_allclose(peak[:2], shift / spacing_px, atol=0.35)
 
 
 def test_voxels_follow_the_motion_through_sums_that_wrap():
@@ -141,6 +142,21 @@ def test_voxels_follow_the_motion_through_sums_that_wrap():
     voxels = patches.cut_voxels(tuple(sums), np.array([[40.0, 30], [-500, 900]]), np.array([[6.0, 0]] * 2))
     assert voxels[0, :, 7, 7].tolist() == [2] * 5 and voxels[0, :, 8, 7].tolist() == [-1] * 5
     assert np.abs(voxels).sum() == 15
+
+
+def test_voxels_at_the_border_take_nothing_from_the_other_side():
+    sums = (np.ones((30, 40), np.uint8), *[np.zeros((30, 40), np.uint8)] * 5)
+    voxels = patches.cut_voxels(sums, np.array([[0.0, 0], [39, 29], [20, 15]]), np.zeros((3, 2)))
+    assert voxels.sum((1, 2, 3)).tolist() == [23 * 23, 23 * 23, 40 * 30]
+
+
+@pytest.mark.parametrize("count", [0, 3, 1000])
+def test_crowding_counts_those_in_front_and_those_behind(count):
+    viewpoint = Viewpoint(Lens(300, 300, 160, 120).packed, np.eye(4), np.zeros((4, 4)), 320, 240)
+    counts = np.expm1(crowding(viewpoint, np.outer(2.0 ** (np.arange(count) * 3 // max(count, 1)), [0, 0, 1])))
+    in_front, behind = counts[:, ::2], counts[:, 1::2]
+    assert not in_front[:1].any() and not behind[-1:].any()
+    np.testing.assert_allclose(in_front + behind, 2 if count == 3 else 222.7, rtol=0.01)
 
 
 def test_depth_is_reprojected_into_another_camera():
@@ -165,6 +181,6 @@ def test_the_nearer_frame_weighs_more_and_a_missing_node_nothing():
 
 
 def test_each_sampled_point_is_the_farthest_from_those_before():
-    xyz = np.random.default_rng(0).normal(size=(100, 3)).astype(np.float32)
-    order = farthest_points(xyz.T.copy(), 30)
+    xyz = np.random.default_rng(0).normal(size=(100, 3))
+    order = farthest_points(xyz, 30)
     assert [cdist(xyz, xyz[order[:k]]).min(1).argmax() for k in range(1, 30)] == order[1:].tolist()

@@ -7,14 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mer_tracker_ros.tracking.mer.cloud import INFORMATION, NOW, OWN_NODES, PULL, RELATION_CUES, SEEN
-from mer_tracker_ros.tracking.mer.nodes import LOOK_CUES, MATCH_CUES, VIEW_CUES
-from mer_tracker_ros.tracking.mer.patches import SHIFTS, SPACINGS_PX
+from mer_tracker_ros.tracking.mer.nodes import MATCH_CUES, NODE_CUES
+from mer_tracker_ros.tracking.mer.patches import SCALES, SHIFTS
 from mer_tracker_ros.tracking.mer.sightings import BINS
-from mer_tracker_ros.tracking.mer.sweep import BASES, POINT_CUES, SUMMARY_CUES
+from mer_tracker_ros.tracking.mer.summary import BASES, SUMMARY_CUES
 from mer_tracker_ros.tracking.mer.verdicts import LOGIT, VERDICT
-
-SCALES = len(SPACINGS_PX)
-NODE_CUES = VIEW_CUES + 2 * LOOK_CUES + POINT_CUES
 
 
 class Size(NamedTuple):
@@ -81,11 +78,9 @@ class NodeHead(nn.Module):
 class FrameEncoder(nn.Module):
     """One CNN for all four scales, on the patch, the first look, and their correlation with both looks."""
 
-    picture_shape, matches = (SCALES, 4, SHIFTS, SHIFTS), 2 * SCALES
-
     def __init__(self, size: Size) -> None:
         super().__init__()
-        self.cnn, self.head = PatchCnn(4, size.channels), NodeHead(SCALES * size.channels, self.matches, size)
+        self.cnn, self.head = PatchCnn(4, size.channels), NodeHead(SCALES * size.channels, 2 * SCALES, size)
 
     def forward(self, pictures: Tensor, matches: Tensor, match_cues: Tensor, cues: Tensor) -> tuple[Tensor, Tensor]:
         return self.head(self.cnn(pictures).flatten(1), matches, match_cues, cues)
@@ -94,13 +89,11 @@ class FrameEncoder(nn.Module):
 class EventEncoder(nn.Module):
     """A CNN on each bin of the voxel grid, and an LSTM through the bins, which begins from the correlations."""
 
-    picture_shape, matches = (BINS + 2, SHIFTS, SHIFTS), 2
-
     def __init__(self, size: Size) -> None:
         super().__init__()
         self.cnn, self.correlation_cnn = PatchCnn(1, size.channels), PatchCnn(2, size.channels)
         self.begin, self.lstm = nn.Linear(size.channels, 2 * size.lstm), nn.LSTMCell(size.channels, size.lstm)
-        self.head = NodeHead(size.channels + size.lstm, self.matches, size)
+        self.head = NodeHead(size.channels + size.lstm, 2, size)
 
     def forward(self, pictures: Tensor, matches: Tensor, match_cues: Tensor, cues: Tensor) -> tuple[Tensor, Tensor]:
         correlation = self.correlation_cnn(pictures[:, BINS:])

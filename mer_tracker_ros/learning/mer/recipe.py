@@ -12,7 +12,7 @@ from torch import nn
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.atomic import replacing
 from mer_tracker_ros.learning.export import export_network
-from mer_tracker_ros.learning.mer.model import NODE_CUES, PAPER, SMALL, MerModel, Refiner
+from mer_tracker_ros.learning.mer.model import PAPER, SMALL, MerModel, Refiner
 from mer_tracker_ros.learning.mer.rollouts import episode_losses
 from mer_tracker_ros.learning.mer.runs import Run, make_runs, read_runs
 from mer_tracker_ros.learning.settings import TrainSettings
@@ -21,9 +21,9 @@ from mer_tracker_ros.sim.own_rig import read_rig
 from mer_tracker_ros.sim.spec import SceneSpec
 from mer_tracker_ros.sim.suites import suite
 from mer_tracker_ros.tracking.mer import weights
-from mer_tracker_ros.tracking.mer.cloud import NEIGHBOURS, OWN_NODES, RELATION_CUES
-from mer_tracker_ros.tracking.mer.nodes import MATCH_CUES
-from mer_tracker_ros.tracking.mer.sweep import BASES, SUMMARY_CUES
+from mer_tracker_ros.tracking.mer.cloud import token_shapes
+from mer_tracker_ros.tracking.mer.nodes import input_shapes
+from mer_tracker_ros.tracking.mer.summary import BASES, SUMMARY_CUES
 
 _RANK, _LORA_ALPHA = 2, 4
 _ADAPTED = r"(frames|events)\.head\.(first|second|out)|refiner\.(begin|recall|last|layers\.\d+\.(query|read|up|down))"
@@ -76,19 +76,13 @@ class Mer:
             return
         model, size = self.model, self.model.size
         _save(folder / weights.BASE_NAME, {name: tensor.numpy() for name, tensor in model.state_dict().items()})
-        inputs: dict[str, Sequence[int]]
         for name, encoder in (("frames", model.frames), ("events", model.events)):
-            inputs = {"pictures": encoder.picture_shape, "matches": (encoder.matches + 1, 12)}
-            inputs |= {"match_cues": (encoder.matches, MATCH_CUES), "cues": (NODE_CUES,)}
-            export_network(folder / f"mer_{name}.onnx", encoder, type(encoder).forward, inputs, ["nodes", "is_right"])
+            path = folder / f"mer_{name}.onnx"
+            export_network(path, encoder, type(encoder).forward, input_shapes(name), ["nodes", "is_right"])
+        whole = {"bases": (BASES, 3), "cues": (SUMMARY_CUES,), "memory": (size.width,)}
         for name, times in (("causal", 2), ("full", 3)):
-            tokens = sum(OWN_NODES[:times] + NEIGHBOURS[:times])
-            inputs = {"nodes": (tokens, size.node), "relations": (tokens, RELATION_CUES), "vectors": (tokens, 6)}
-            inputs |= {"present": (tokens,), "bases": (BASES, 3), "cues": (SUMMARY_CUES,), "memory": (size.width,)}
-            call, outputs = (
-                partial(Refiner.forward, is_full=name == "full"),
-                ["shift", "rate", "verdict", "next_memory"],
-            )
+            call, inputs = partial(Refiner.forward, is_full=name == "full"), token_shapes(times, size.node) | whole
+            outputs = ["shift", "rate", "verdict", "next_memory"]
             export_network(folder / f"mer_{name}.onnx", model.refiner, call, inputs, outputs)
 
 

@@ -98,7 +98,9 @@ class _Rollout:
             tracks = _rows_of(tracks, order[np.searchsorted(tracks.ids[order], sighted.ids[rows])])
             start = (step.start + dt_s * np.cross(geometry.spin, step.start))[rows]
             then, pixel_m = _rows_of(sighted, rows), geometry.pixel_m[rows]
-            since = since_update(dt_s, then.position, then.velocity, then.visible, tracks, slice(None), pixel_m)
+            since = since_update(
+                dt_s, then.position, then.velocity, then.visible, tracks.position, tracks.visible, pixel_m
+            )
             targets.append(self._targets(at, tracks, start, pixel_m)._replace(since=since))
         return targets
 

@@ -183,23 +183,28 @@ def _score_shifts(image: np.ndarray, column: int, row: int, search: int, scratch
     return at % _STRIDE - search, at // _STRIDE - search
 
 
+@inlined
+def fit_peak(score: np.ndarray, k: int, stride: int, min_bend: float, max_skew: float) -> tuple[float, ...]:
+    """The step (u, v) from `k` to the top of a quadric through the scores around it, and its bend (uu, uv, vv)."""
+    slope_u, slope_v = (score[k + 1] - score[k - 1]) / 2, (score[k + stride] - score[k - stride]) / 2
+    bend_uu = max(2 * score[k] - score[k + 1] - score[k - 1], 0) + min_bend
+    bend_vv = max(2 * score[k] - score[k + stride] - score[k - stride], 0) + min_bend
+    bend_uv = (score[k + stride - 1] + score[k - stride + 1] - score[k + stride + 1] - score[k - stride - 1]) / 4
+    limit = max_skew * math.sqrt(bend_uu * bend_vv)
+    bend_uv = min(max(bend_uv, -limit), limit)
+    determinant = bend_uu * bend_vv - bend_uv**2
+    du, dv = bend_vv * slope_u - bend_uv * slope_v, bend_uu * slope_v - bend_uv * slope_u
+    return du / determinant, dv / determinant, bend_uu, bend_uv, bend_vv
+
+
 @lean
 def _peak(score: np.ndarray, search: int, best_u: int, best_v: int) -> Match:
     if max(abs(best_u), abs(best_v)) >= search:
         return Match(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-    stride = _STRIDE
-    k = (best_v + search) * stride + best_u + search
-    slope_u, slope_v = (score[k + 1] - score[k - 1]) / 2, (score[k + stride] - score[k - stride]) / 2
-    bend_uu = max(2 * score[k] - score[k + 1] - score[k - 1], 0) + 0.002
-    bend_vv = max(2 * score[k] - score[k + stride] - score[k - stride], 0) + 0.002
-    bend_uv = (score[k + stride - 1] + score[k - stride + 1] - score[k + stride + 1] - score[k - stride - 1]) / 4
-    limit = 0.97 * math.sqrt(bend_uu * bend_vv)
-    bend_uv = min(max(bend_uv, -limit), limit)
+    k = (best_v + search) * _STRIDE + best_u + search
+    du, dv, bend_uu, bend_uv, bend_vv = fit_peak(score, k, _STRIDE, 0.002, 0.97)
+    slope_u, slope_v = (score[k + 1] - score[k - 1]) / 2, (score[k + _STRIDE] - score[k - _STRIDE]) / 2
     determinant = bend_uu * bend_vv - bend_uv**2
-    du, dv = (
-        (bend_vv * slope_u - bend_uv * slope_v) / determinant,
-        (bend_uu * slope_v - bend_uv * slope_u) / determinant,
-    )
     shrink = 1 / max(abs(du), abs(dv), 1.0)
     du, dv = du * shrink, dv * shrink
     height = min(score[k] + (slope_u * du + slope_v * dv) / 2, 1.0)

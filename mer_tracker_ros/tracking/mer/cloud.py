@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.tracking.mer.nodes import dots, lengths
+from mer_tracker_ros.geometry.rigid import Vector, along, cross, dot, row_of
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.lanes import LANES, counting, if_greater, largest, load, multiply_add, spread, store
 
 SAMPLED_SHARE = 0.3
 NOW = 0  # the first of three times; then come the one before and the one after
@@ -66,75 +67,151 @@ def interpolated(earlier: Cloud, later: Cloud, share: float, switches: Switches)
         return nearer._replace(presence=nearer.presence * (nearer.is_events | (share == 0)))
     presence = (1 - share) * earlier.presence + share * later.presence
     weight = share * later.presence / presence.clip(1e-6)
-
-    def mixed(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return a + (b - a) * weight.reshape(*weight.shape, *[1] * (a.ndim - 2))
-
-    nodes, _, facing, toward, lift_m = map(mixed, earlier[:-1], later[:-1])
+    pairs = [(getattr(earlier, name), getattr(later, name)) for name in ("nodes", "facing", "toward", "lift_m")]
+    mixed = (_mixed(a.reshape(weight.size, -1), b.reshape(weight.size, -1), weight.ravel()) for a, b in pairs)
+    nodes, facing, toward, lift_m = (flat.reshape(a.shape) for flat, (a, _) in zip(mixed, pairs, strict=True))
     return Cloud(nodes, presence, facing, toward, lift_m, earlier.is_events | later.is_events)
 
 
 @kernel
+def _mixed(a: np.ndarray, b: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    out = np.empty_like(a)
+    for n in range(len(a)):
+        for k in range(a.shape[1]):
+            out[n, k] = a[n, k] + (b[n, k] - a[n, k]) * weight[n]
+    return out
+
+
+@kernel
 def farthest_points(xyz: np.ndarray, count: int) -> np.ndarray:
-    """Rows of [3, n] in the order that keeps them furthest apart, from the first."""
-    order, gap = np.zeros(count, np.int64), np.full(xyz.shape[1], np.inf, np.float32)
+    """Rows of [n, 3] in the order that keeps them furthest apart, from the first."""
+    order, table = np.zeros(count, np.int64), np.zeros((4, len(xyz) + LANES), np.float32)
+    x, y, z, gap = table[0], table[1], table[2], table[3]
+    for n in range(len(xyz)):
+        x[n], y[n], z[n], gap[n] = xyz[n, 0] - xyz[0, 0], xyz[n, 1] - xyz[0, 1], xyz[n, 2] - xyz[0, 2], np.inf
     for k in range(1, count):
-        x, y, z = xyz[0, order[k - 1]], xyz[1, order[k - 1]], xyz[2, order[k - 1]]
-        for n in range(len(gap)):
-            gap[n] = min(gap[n], (xyz[0, n] - x) ** 2 + (xyz[1, n] - y) ** 2 + (xyz[2, n] - z) ** 2)
-        order[k] = gap.argmax()
+        last_x, last_y, last_z = x[order[k - 1]], y[order[k - 1]], z[order[k - 1]]
+        widest, widest_at = spread(0), spread(0)
+        for at in range(0, len(xyz), LANES):
+            dx, dy, dz = load(x, at) - last_x, load(y, at) - last_y, load(z, at) - last_z
+            apart2 = multiply_add(dx, dx, multiply_add(dy, dy, dz * dz))
+            apart2 = if_greater(load(gap, at), apart2, apart2, load(gap, at))
+            store(gap, at, apart2)
+            widest_at = if_greater(apart2, widest, counting() + at, widest_at)
+            widest = if_greater(apart2, widest, apart2, widest)
+        order[k] = int(largest(if_greater(largest(widest), widest, 0, widest_at)))
     return order
+
+
+@kernel
+def _merged(cloud: Cloud, xyz: np.ndarray, sampling: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The flat indices and places of the nodes that other points may draw on."""
+    streams, count = cloud.presence.shape[1], 0
+    indices, places = np.empty(cloud.presence.size, np.int64), np.empty((cloud.presence.size, 3))
+    for n in range(len(xyz)):
+        for stream in range(streams):
+            if cloud.presence[n, stream] > 0 and cloud.facing[n, stream] > _MIN_FACING:
+                indices[count] = n * streams + stream
+                for axis in range(3):
+                    places[count, axis] = xyz[n, axis] + cloud.lift_m[n, stream, axis]
+                count += 1
+    if not sampling:
+        return indices[:count], places[:count]
+    kept = farthest_points(places[:count], math.ceil(SAMPLED_SHARE * count))
+    return indices[kept], places[kept]
+
+
+@lean
+def _own_best(cloud: Cloud, rows: np.ndarray, count: int, chosen: np.ndarray) -> None:
+    streams = cloud.presence.shape[1]
+    for n, row in enumerate(rows):
+        for stream in range(streams):
+            rank = 0
+            for rival in range(streams):
+                key = cloud.presence[row, stream] > 0, cloud.facing[row, stream], -stream
+                rank += (cloud.presence[row, rival] > 0, cloud.facing[row, rival], -rival) > key
+            if rank < count:
+                chosen[n, rank] = row * streams + stream
 
 
 def _chosen_nodes(cloud: Cloud, xyz: np.ndarray, rows: np.ndarray, time: int, sampling: bool) -> np.ndarray:
     """Flat indices of each row's own best nodes, then of its nearest in the merged cloud; -1 where they run out."""
-    own, streams = OWN_NODES[time], cloud.presence.shape[1]
-    chosen = np.full((len(rows), own + NEIGHBOURS[time]), -1)
-    best = np.argsort(np.where(cloud.presence > 0, -cloud.facing, np.inf)[rows], axis=1, kind="stable")[:, :own]
-    chosen[:, : best.shape[1]] = rows[:, None] * streams + best
-    merged = np.flatnonzero((cloud.presence > 0) & (cloud.facing > _MIN_FACING))
+    chosen = np.full((len(rows), OWN_NODES[time] + NEIGHBOURS[time]), -1)
+    _own_best(cloud, rows, OWN_NODES[time], chosen)
+    merged, places = _merged(cloud, xyz, sampling)
     if len(merged):
-        places = (xyz[:, None] + cloud.lift_m).reshape(-1, 3)[merged]
-        if sampling:
-            centred = np.ascontiguousarray((places - places[0]).T, np.float32)
-            kept = farthest_points(centred, math.ceil(SAMPLED_SHARE * len(merged)))
-            merged, places = merged[kept], places[kept]
-        chosen[:, own:] = np.append(merged, -1)[KDTree(places).query(xyz[rows], NEIGHBOURS[time])[1]]
+        nearest = KDTree(places, compact_nodes=False, balanced_tree=False).query(xyz[rows], NEIGHBOURS[time])[1]
+        chosen[:, OWN_NODES[time] :] = np.append(merged, -1)[nearest]
     return chosen
+
+
+class Tokens(NamedTuple):
+    """[rows, tokens, ...]"""
+
+    nodes: np.ndarray
+    relations: np.ndarray
+    vectors: np.ndarray  # how the node's point differs from this one in residual, and in motion
+    present: np.ndarray
+
+
+def token_shapes(times: int, node_width: int) -> dict[str, tuple[int, ...]]:
+    count = sum(OWN_NODES[:times] + NEIGHBOURS[:times])
+    return dict(zip(Tokens._fields, [(count, node_width), (count, RELATION_CUES), (count, 6), (count,)], strict=True))
 
 
 def relate(
     clouds: Sequence[Cloud], anchors: Anchors, rows: np.ndarray, switches: Switches
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The transformer's token inputs for these rows, and which of the present cloud's nodes the first tokens are."""
+    shapes, first = token_shapes(len(clouds), clouds[0].nodes.shape[-1]), 0
+    tokens = Tokens(*(np.empty((len(rows), *shape), np.float32) for shape in shapes.values()))
+    anchors = anchors._replace(velocity=anchors.velocity.astype(float))
     chosen = [_chosen_nodes(cloud, anchors.xyz, rows, time, switches.sampling) for time, cloud in enumerate(clouds)]
-    times = np.concatenate([np.full(index.shape[1], time) for time, index in enumerate(chosen)])
-    index, streams = np.hstack(chosen), clouds[0].presence.shape[1]
-    flat = index.clip(0) + times * clouds[0].presence.size
-    tokens = Cloud(*(np.concatenate(c).reshape(-1, *c[0].shape[2:]).take(flat, 0) for c in zip(*clouds, strict=True)))
-    presence = tokens.presence * (index >= 0) * ((times == NOW) | switches.temporal)
-    other, own, per_px = index.clip(0) // streams, rows[:, None], 1 / anchors.pixel_m[rows, None, None]
-    apart, normal = anchors.xyz[other] - anchors.xyz[own], anchors.normal[own]
-    slip = anchors.velocity[other] - anchors.velocity[own] - np.cross(anchors.spin[own], apart)
-    vectors = np.stack([anchors.residual[other] - anchors.residual[own], STEP_S * slip], 2) * per_px[..., None]
-    apart = apart * per_px
-    relations = np.empty((*index.shape, RELATION_CUES), np.float32)
-    relations[..., :3] = np.eye(3)[times]
-    relations[..., 3:5] = np.log1p(lengths(vectors))
-    for column, cue in enumerate(
-        [
-            presence,
-            other == own,
-            anchors.part_id[other] == anchors.part_id[own],
-            np.log1p(lengths(apart) / 6),
-            np.arcsinh(dots(apart, tokens.toward) / 6),
-            dots(anchors.normal[other], normal),
-            dots(tokens.toward, normal),
-            tokens.is_events,
-        ],
-        start=5,
-    ):
-        relations[..., column] = cue
-    vectors = vectors.reshape(*index.shape, 6).astype(np.float32)
-    inputs = {"nodes": tokens.nodes, "relations": relations, "vectors": vectors}
-    return inputs | {"present": (presence > 0).astype(np.float32)}, chosen[NOW].clip(0)
+    for time, cloud in enumerate(clouds):
+        _fill_tokens(cloud, anchors, rows, chosen[time], time, time == NOW or switches.temporal, first, tokens)
+        first += chosen[time].shape[1]
+    return tokens._asdict(), chosen[NOW].clip(0)
+
+
+@lean
+def _fill_tokens(
+    cloud: Cloud,
+    anchors: Anchors,
+    rows: np.ndarray,
+    chosen: np.ndarray,
+    time: int,
+    is_used: bool,
+    first: int,
+    out: Tokens,
+) -> None:
+    for n, own in enumerate(rows):
+        per_px, normal = 1 / anchors.pixel_m[own], row_of(anchors.normal, own)
+        for k in range(chosen.shape[1]):
+            other, stream = divmod(max(chosen[n, k], 0), cloud.presence.shape[1])
+            presence, token = cloud.presence[other, stream] * (is_used and chosen[n, k] >= 0), first + k
+            for i in range(cloud.nodes.shape[2]):
+                out.nodes[n, token, i] = cloud.nodes[other, stream, i]
+            apart, toward = _between(anchors.xyz, own, other), row_of(cloud.toward[other], stream)
+            offset = _between(anchors.residual, own, other)
+            slip = along(_between(anchors.velocity, own, other), cross(row_of(anchors.spin, own), apart), -1.0)
+            for axis in range(3):
+                out.vectors[n, token, axis] = offset[axis] * per_px
+                out.vectors[n, token, 3 + axis] = slip[axis] * STEP_S * per_px
+                out.relations[n, token, axis] = axis == time
+            height, cues = dot(apart, toward) * per_px / 6, out.relations[n, token]
+            cues[3], cues[4] = _log_length(offset, per_px), _log_length(slip, STEP_S * per_px)
+            cues[5], cues[6], cues[7] = presence, other == own, anchors.part_id[other] == anchors.part_id[own]
+            cues[8] = _log_length(apart, per_px / 6)
+            cues[9] = math.copysign(math.log(np.float32(abs(height) + math.sqrt(height**2 + 1))), height)  # arsinh
+            cues[10], cues[11] = dot(row_of(anchors.normal, other), normal), dot(toward, normal)
+            cues[12], out.present[n, token] = cloud.is_events[other, stream], presence > 0
+
+
+@inlined
+def _between(vectors: np.ndarray, own: int, other: int) -> Vector:
+    return along(row_of(vectors, other), row_of(vectors, own), -1.0)
+
+
+@inlined
+def _log_length(vector: Vector, scale: float) -> float:
+    return math.log(np.float32(1 + math.sqrt(dot(vector, vector)) * scale))

@@ -1,5 +1,6 @@
 """The learned stage as the tracker calls it: geometric tracks in, refined tracks out."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,12 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from mer_tracker_ros.config import Config
+from mer_tracker_ros.geometry.rigid import along, cross, row_of
+from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.messages import NS_PER_S, Tracks, TrackState
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.tracking.mer.cloud import ALL_ON, Switches
 from mer_tracker_ros.tracking.mer.hindsight import review
-from mer_tracker_ros.tracking.mer.sightings import Describer, Sighting, Watcher, matching_rows
+from mer_tracker_ros.tracking.mer.sightings import Describer, Rows, Sighting, Watcher, matching_rows
 from mer_tracker_ros.tracking.mer.sweep import Belief, Step, Sweep, Update
 from mer_tracker_ros.tracking.mer.verdicts import MAX_LEAD_S, PERIOD_S, SINCE, carried, since_update
 from mer_tracker_ros.tracking.mer.weights import load_networks
@@ -55,51 +58,73 @@ class MerFusion:
     def _held(self, tracks: Tracks, update: Update) -> Tracks:
         """The update's answer, carried on to a later tick."""
         age_s, (old, rows) = (tracks.t_ns - update.t_ns) / NS_PER_S, matching_rows(update.belief.ids, tracks.ids)
-        belief = picked(update.belief, old)
-        pixel_m, lead_s = belief.pixel_m, min(age_s, MAX_LEAD_S)
+        belief, lead_s = picked(update.belief, old), min(age_s, MAX_LEAD_S)
         if not self._switches.geometry:
             tracks = _coasted(tracks, rows, belief, lead_s)
-        since = since_update(age_s, belief.xyz, belief.velocity, belief.visible, tracks, rows, pixel_m)
-        step_px, logit, log_gains = carried(belief.rate * (PERIOD_S / pixel_m[:, None]), belief.verdict, since)
-        shift = belief.residual + lead_s * np.cross(belief.spin, belief.residual) + step_px * pixel_m[:, None]
-        use = belief.is_active & (age_s < _STALE_S)
-        tracks = _shifted(tracks, rows, shift)
-        return self._judged(tracks, rows[use], (logit > 0)[use] & belief.is_fresh[use], log_gains[use], pixel_m[use])
+        now, pixel_m = (tracks.position[rows], tracks.visible[rows]), belief.pixel_m[:, None]
+        since = since_update(age_s, belief.xyz, belief.velocity, belief.visible, *now, belief.pixel_m)
+        step_px, logit, log_gains = carried(belief.rate * (PERIOD_S / pixel_m), belief.verdict, since)
+        shift = _swung(belief.residual, belief.spin, lead_s) + step_px * pixel_m
+        is_judged = belief.is_active & (age_s < _STALE_S)
+        return self._refined(tracks, rows, shift, is_judged, (logit > 0) & belief.is_fresh, log_gains, belief.pixel_m)
 
     def _reviewed(self, smoothed: Tracks) -> Tracks:
         causal, past = self._unreviewed.popleft(), [u for u in self._updates if u.t_ns <= smoothed.t_ns]
         del self._updates[: max(len(past) - 2, 0)]
-        held = self._held(smoothed, past[-1]) if past else smoothed
-        if not (found := review(self._updates, smoothed, causal, self._switches)):
+        found = review(self._updates, smoothed, causal, self._switches)
+        is_partial = not found or len(found.rows) < len(smoothed.ids)
+        held = self._held(smoothed, past[-1]) if past and is_partial else smoothed
+        if not found:
             return held
         shift_px, rate, verdict, _ = self._networks["full"](**found.inputs)
         _, logit, log_gains = carried(rate, verdict, np.zeros((len(rate), SINCE)))
-        tracks = _shifted(smoothed, found.rows, found.start + shift_px * found.pixel_m[:, None])
-        tracks = self._judged(tracks, found.rows, (logit > 0) & found.is_fresh, log_gains, found.pixel_m)
-        others = np.setdiff1d(np.arange(len(tracks.ids)), found.rows, assume_unique=True)
+        shift, is_seen = found.start + shift_px * found.pixel_m[:, None], (logit > 0) & found.is_fresh
+        tracks = self._refined(smoothed, found.rows, shift, np.ones_like(is_seen), is_seen, log_gains, found.pixel_m)
+        others = np.delete(np.arange(len(tracks.ids)), found.rows)
         for name in ("position", "cov", "visible", "state"):
             getattr(tracks, name)[others] = getattr(held, name)[others]
         return tracks
 
-    def _judged(
-        self, tracks: Tracks, rows: np.ndarray, is_seen: np.ndarray, log_gains: np.ndarray, pixel_m: np.ndarray
-    ) -> Tracks:
-        cov, visible, state = tracks.cov.copy(), tracks.visible.copy(), tracks.state.copy()
-        gains = np.exp(log_gains)[..., None, None]
-        cov[rows] = gains[:, 0] * cov[rows] + gains[:, 1] * pixel_m[:, None, None] ** 2 * np.eye(3)
-        is_lost = (state[rows] == TrackState.LOST) & self._switches.geometry
-        visible[rows] = is_seen & ~is_lost
-        state[rows] = np.select([visible[rows], is_lost], [TrackState.TRACKED, TrackState.LOST], TrackState.PREDICTED)
-        return replace(tracks, cov=cov, visible=visible, state=state)
+    def _refined(self, tracks: Tracks, rows: Rows, *answers: np.ndarray) -> Tracks:
+        position, cov, visible, state = (a.copy() for a in (tracks.position, tracks.cov, tracks.visible, tracks.state))
+        _refine(position, cov, visible, state, np.arange(len(state))[rows], answers, self._switches.geometry)
+        return replace(tracks, position=position, cov=cov, visible=visible, state=state)
 
 
-def _shifted(tracks: Tracks, rows: np.ndarray, shift: np.ndarray) -> Tracks:
-    position = tracks.position.copy()
-    position[rows] += shift
-    return replace(tracks, position=position)
+@lean
+def _refine(
+    position: np.ndarray,
+    cov: np.ndarray,
+    visible: np.ndarray,
+    state: np.ndarray,
+    rows: np.ndarray,
+    answers: tuple[np.ndarray, ...],
+    keeps_lost: bool,
+) -> None:
+    shift, is_judged, is_seen, log_gains, pixel_m = answers
+    for n, row in enumerate(rows):
+        for i in range(3):
+            position[row, i] += shift[n, i]
+        if is_judged[n]:
+            shared, own_m2 = math.exp(log_gains[n, 0]), math.exp(log_gains[n, 1]) * pixel_m[n] ** 2
+            for i in range(3):
+                for j in range(3):
+                    cov[row, i, j] = shared * cov[row, i, j] + own_m2 * (i == j)
+            is_lost = keeps_lost and state[row] == TrackState.LOST
+            visible[row] = is_seen[n] and not is_lost
+            if not is_lost:
+                state[row] = (TrackState.TRACKED if is_seen[n] else TrackState.PREDICTED).value
 
 
-def _coasted(tracks: Tracks, rows: np.ndarray, belief: Belief, lead_s: float) -> Tracks:
+@kernel
+def _swung(residual: np.ndarray, spin: np.ndarray, dt_s: float) -> np.ndarray:
+    out = np.empty_like(residual)
+    for n in range(len(out)):
+        out[n, 0], out[n, 1], out[n, 2] = along(row_of(residual, n), cross(row_of(spin, n), row_of(residual, n)), dt_s)
+    return out
+
+
+def _coasted(tracks: Tracks, rows: Rows, belief: Belief, lead_s: float) -> Tracks:
     """What stands in for the geometric estimate when the networks run alone."""
     position, velocity, cov, visible = (
         a.copy() for a in (tracks.position, tracks.velocity, tracks.cov, tracks.visible)

@@ -3,266 +3,257 @@
 Offsets that the networks see are in the world's axes, in units of what a pixel covers at the point.
 """
 
+import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from mer_tracker_ros.geometry.lens import project_points
-from mer_tracker_ros.messages import NS_PER_S
+from mer_tracker_ros.geometry.rigid import affine_of, row_of
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.lanes import LANES, counting, if_greater, load, multiply_add, spread, store, total
 from mer_tracker_ros.sync.measurements import SLICES_PER_S
+from mer_tracker_ros.tracking.matching.matcher import NO_BLUR, Warp, warped
+from mer_tracker_ros.tracking.mer.looks import FIRST, LATEST, LOOK_CUES, choose_look
 from mer_tracker_ros.tracking.mer.patches import (
+    CUT,
     EVENT_SPACING_PX,
+    LEVELS,
     PATCH,
     PEAK_CUES,
+    SCALES,
+    SCORES,
     SHIFTS,
     SPACINGS_PX,
+    SPARE,
     TEMPLATE,
-    correlate,
-    cut_patches,
+    TEMPLATE_LANES,
+    WARPED,
+    Scratch,
+    cut_patch,
     cut_voxels,
-    warp_looks,
+    measure_windows,
+    new_scratch,
+    score_shifts,
+    warp_look,
 )
-from mer_tracker_ros.tracking.mer.sightings import Sighting
-from mer_tracker_ros.tracking.model.columns import picked
-from mer_tracker_ros.tracking.model.views import to_camera
+from mer_tracker_ros.tracking.mer.sightings import BINS, View
+from mer_tracker_ros.tracking.mer.sights import VIEW_CUES, Sight, world_steps
 
-FIRST, LATEST = 0, 1  # a point's two looks in each frame camera
-VIEW_CUES, LOOK_CUES, MATCH_CUES = 23, 5, PEAK_CUES + 1
+POINT_CUES = 25
+NODE_CUES, MATCH_CUES = VIEW_CUES + 2 * LOOK_CUES + POINT_CUES, PEAK_CUES + 1
 _GREY_NOISE, _EVENT_NOISE = 1.0, 0.3
-_MIN_FACING = -0.6  # normals are rough, so a point that seems to face a little away still gets a node
-_FLOW_S, _MAX_FLOW_PX_PER_S = 1e-3, 2e4
-MAX_DEPTH_GAP_PX = 20.0  # further off, the depth image shows another surface
+_MOST_EVENTS = 128 * EVENT_SPACING_PX  # in a voxel
+_VOXEL_SHADES = np.arcsinh(np.arange(-_MOST_EVENTS, _MOST_EVENTS, dtype=np.float32) / 3)
 
 
-class Sights(NamedTuple):
-    """How each view sees each point: [N, views, ...], or a flat selection of those."""
+class Riders(NamedTuple):
+    """A row for each point."""
 
-    uv: np.ndarray
-    to_px: np.ndarray  # [2, 3], from a step in the world
-    toward: np.ndarray  # the direction to the camera
-    flow_px_per_s: np.ndarray
-    blur_px: np.ndarray
-    facing: np.ndarray  # a cosine, lowered where something seems to be in the way
-    gap_px: np.ndarray  # from the point to the depth image's surface, or NaN
-    has_node: np.ndarray
-    is_inside: np.ndarray
+    axes: np.ndarray  # [3, 4], from its own axes to the world's
+    normal: np.ndarray
+    pixel_m: np.ndarray
     cues: np.ndarray
 
 
-class Looks(NamedTuple):
-    """Stored patches, [N, streams, 2, ...]. Vectors are in each point's own axes, which turn with its part."""
+class Inputs(NamedTuple):
+    """Of a feature network."""
 
-    patches: np.ndarray
-    to_px: np.ndarray
-    toward: np.ndarray  # zero where there is no look
-    centre_px: np.ndarray  # where the point is in the patch
-    blur_px: np.ndarray
-    facing: np.ndarray
+    pictures: np.ndarray
+    matches: np.ndarray  # an offset and its information matrix, 3 + 9 numbers. The last match is the depth image's.
+    match_cues: np.ndarray
+    cues: np.ndarray
 
 
-def no_looks(count: int, streams: int) -> Looks:
-    shapes = (2, 3), (3,), (2,), (), ()
-    patches = np.zeros((count, streams, 2, len(SPACINGS_PX), PATCH, PATCH), np.uint8)
-    return Looks(patches, *(np.zeros((count, streams, 2, *shape)) for shape in shapes))
-
-
-def dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("...i,...i->...", a, b)
-
-
-def lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(dots(vectors, vectors))
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (lengths(vectors)[..., None] + 1e-12)
-
-
-def take_sights(sighting: Sighting, residual: np.ndarray) -> Sights:
-    """Of the geometric estimate plus `residual`."""
-    geometry, pixel_m, columns = sighting.geometry, sighting.geometry.pixel_m[:, None], []
-    steps = np.vstack([np.zeros(3), np.eye(3)])[:, None] * pixel_m
-    for view in sighting.views:
-        viewpoint, dt_s = view.viewpoint, (view.t_ns - sighting.tracks.t_ns) / NS_PER_S
-        xyz, velocity, pose = view.xyz + residual, view.velocity, viewpoint.camera_from_world
-        later = to_camera(pose + _FLOW_S * viewpoint.camera_from_world_per_s, xyz + _FLOW_S * velocity)
-        in_camera = np.concatenate([to_camera(pose, xyz + steps), later[None]])
-        uv = project_points(viewpoint.lens, in_camera.reshape(-1, 3)).reshape(5, -1, 2)
-        margin_px = np.minimum(uv[0] + 0.5, np.array([viewpoint.width, viewpoint.height]) - 0.5 - uv[0]).min(1)
-        gap_m = np.full(len(xyz), np.nan)
-        if view.depth:
-            gap_m = view.depth.gaps_m(xyz + velocity * ((view.depth.t_ns - view.t_ns) / NS_PER_S))
-        scalars = margin_px, gap_m, np.full(len(xyz), dt_s), np.full(len(xyz), view.exposure_s)
-        columns.append((uv.transpose(1, 2, 0), -in_camera[0] @ pose[:3, :3], view.crowding, *scalars))
-    uv, toward, crowding, margin_px, gap_m, age_s, exposure_s = (np.stack(c, 1) for c in zip(*columns, strict=True))
-    is_inside = (margin_px > -2) & np.isfinite(uv).all((2, 3))
-    uv[~is_inside], margin_px[~is_inside], toward = 0, -2, unit(toward)
-    per_step, gap_px = uv[..., 1:4] - uv[..., :1], gap_m / pixel_m
-    flow = ((uv[..., 4] - uv[..., 0]) / _FLOW_S).clip(-_MAX_FLOW_PX_PER_S, _MAX_FLOW_PX_PER_S)
-    normal, is_sided, known_gap = geometry.normal[:, None], geometry.is_sided[:, None], np.nan_to_num(gap_px)
-    cosine = dots(normal, toward)
-    facing = np.where(is_sided, cosine, np.where(normal.any(-1), np.abs(cosine), 0.5))
-    cues = [
-        2 * facing,
-        np.tanh(8 * facing),
-        np.tanh(0.03 * dots(np.cross(geometry.spin, geometry.normal)[:, None], toward)) * np.sign(cosine * facing) * 2,
-        np.tanh(dots(geometry.outward[:, None], toward)),
-        2 * geometry.cover,
-        geometry.cover > 0.5,
-        geometry.cover > 0.3,
-        np.tanh(30 * facing),
-        2 * ((facing > 0) & (geometry.cover < 0.5) & (margin_px > 0)) - 1,
-        np.tanh(margin_px / 8),
-        (50 * age_s).clip(-3, 1),
-        np.log1p(lengths(flow) / 300),
-        np.log1p(lengths(flow) * exposure_s / 4),
-        np.log((per_step**2).sum((2, 3)) / 2 + 0.01) / 2,
-        np.isfinite(gap_px),
-        np.arcsinh(known_gap / 3).clip(-4, 4) / 2,
-        np.exp(-((known_gap / 5) ** 2)) * np.isfinite(gap_px),
-    ]
-    return Sights(
-        np.ascontiguousarray(uv[..., 0]),
-        per_step / pixel_m[..., None, None],
-        toward,
-        flow,
-        flow * exposure_s[..., None],
-        facing - 0.9 * geometry.cover - 0.6 * (known_gap < -MAX_DEPTH_GAP_PX / 2),
-        gap_px,
-        is_inside & (facing > _MIN_FACING) & ~geometry.resting[:, None],
-        is_inside,
-        np.dstack([*cues, crowding]).astype(np.float32),
-    )
+def input_shapes(kind: str) -> dict[str, tuple[int, ...]]:
+    planes, matches = ((SCALES, 4), 2 * SCALES) if kind == "frames" else ((BINS + 2,), 2)
+    shapes = (*planes, SHIFTS, SHIFTS), (matches + 1, 12), (matches, MATCH_CUES), (NODE_CUES,)
+    return dict(zip(Inputs._fields, shapes, strict=True))
 
 
 class Nodes(NamedTuple):
-    """All of one kind, frames or events."""
+    """All of one kind, frames or events, in the order of their views."""
 
     point: np.ndarray
     view: np.ndarray
-    inputs: dict[str, np.ndarray]  # of the kind's network
-    patches: np.ndarray  # as they were cut
+    inputs: dict[str, np.ndarray]
+    patches: np.ndarray  # that were cut from frames
 
 
-def frame_patches(sighting: Sighting, sights: Sights, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Points, views and patches, for the wanted [N, views] in frames."""
-    wanted = wanted & [not view.is_events for view in sighting.views]
-    views = [(k, view) for k, view in enumerate(sighting.views) if not view.is_events]
-    patches = [cut_patches(view.images[:3], sights.uv[wanted[:, k], k]) for k, view in views]
-    return *np.nonzero(wanted.T)[::-1], np.concatenate(patches)  # type: ignore[return-value]
+def lift(kind: str, views: tuple[View, ...], sights: np.ndarray, looks: np.ndarray, riders: Riders) -> Nodes:
+    """`looks` are [point, FIRST or LATEST, stream]."""
+    view, point = np.nonzero(sights["has_node"] & [[one.is_events == (kind == "events")] for one in views])
+    view, point = view.copy(), point.copy()  # contiguous
+    inputs = {name: np.empty((len(point), *shape), np.float32) for name, shape in input_shapes(kind).items()}
+    patches = np.empty((len(point) * (kind == "frames"), SCALES, LANES, LANES), np.uint8)
+    for k, rows in runs_of(view):
+        images, own = views[k].images, point[rows]
+        shared = views[k].stream, own, sights[k], looks, riders, Inputs(*(array[rows] for array in inputs.values()))
+        if kind == "frames":
+            _lift_frames(cut_patches(images[:3], own, sights[k], patches[rows]), *shared)
+        else:
+            flow_px = sights["flow_px_per_s"][k, own] / SLICES_PER_S
+            _lift_events(cut_voxels(images, sights["uv"][k, own], flow_px), *shared)
+    return Nodes(point, view, inputs, patches)
 
 
-class Lifter:
-    def __init__(self, sighting: Sighting, sights: Sights, looks: Looks, axes: np.ndarray, cues: np.ndarray) -> None:
-        """`axes` [N, 3, 3] take each point's own axes to the world's; `cues` are per point."""
-        self._sighting, self._sights, self._looks, self._cues = sighting, sights, looks, cues
-        self._axes, self._to_own = axes, np.linalg.inv(axes)
-
-    def frames(self) -> Nodes:
-        point, view, patches = frame_patches(self._sighting, self._sights, self._sights.has_node)
-        sights, scales = picked(self._sights, (point, view)), len(SPACINGS_PX)
-        templates, cues = [], []
-        for look in (FIRST, LATEST):
-            rows, affine, own_blur_px, look_cues = self._warp(point, view, sights, look)
-            # A look that is blurred already needs only the rest.
-            rest = np.sqrt((1 - (own_blur_px / (lengths(sights.blur_px) + 1e-6)) ** 2).clip(0))
-            templates.append(warp_looks(self._looks.patches, rows, affine, sights.blur_px * rest[:, None], SPACINGS_PX))
-            cues.append(look_cues)
-        both = np.stack(templates, 2).reshape(-1, 2, TEMPLATE, TEMPLATE)
-        maps, peaks = correlate(patches.reshape(-1, PATCH, PATCH), both, _GREY_NOISE)
-        grey = [_standardized(_middle(image), 3 * _GREY_NOISE)[:, :, None] for image in (patches, templates[FIRST])]
-        pictures = np.concatenate([*grey, 2 * maps.reshape(-1, scales, 2, SHIFTS, SHIFTS)], 2)
-        peaks = peaks.reshape(-1, 2 * scales, 5 + PEAK_CUES)
-        inputs = self._inputs(point, sights, peaks, SPACINGS_PX.repeat(2), cues)
-        return Nodes(point, view, {"pictures": pictures, **inputs}, patches)
-
-    def events(self) -> Nodes:
-        views, wanted = self._sighting.views, self._sights.has_node & [view.is_events for view in self._sighting.views]
-        view, point = np.nonzero(wanted.T)
-        sights, spacing_px = picked(self._sights, (point, view)), np.array([float(EVENT_SPACING_PX)])
-        flow_px = sights.flow_px_per_s / SLICES_PER_S
-        voxels = np.concatenate(
-            [cut_voxels(views[k].images, sights.uv[view == k], flow_px[view == k]) for k in np.unique(view)]
-        )
-        # The events that a look would fire, moving as the point is thought to.
-        templates, cues = [], []
-        for look in (FIRST, LATEST):
-            rows, affine, _, look_cues = self._warp(point, view, sights, look)
-            half_step, logs = np.einsum("nij,nj->ni", affine[..., :2], 1.5 * unit(flow_px)), []
-            for sign in (-1, 1):
-                moved = np.dstack([affine[..., :2], affine[..., 2] + sign * half_step])
-                logs.append(np.log(warp_looks(self._looks.patches, rows, moved, 0 * flow_px, spacing_px) + 8))
-            templates.append(30 * (logs[0] - logs[1]))
-            cues.append(look_cues)
-        maps, peaks = correlate(voxels.sum(1), np.concatenate(templates, 1), _EVENT_NOISE)
-        pictures = np.concatenate([np.arcsinh(_middle(voxels) / 3), 2 * maps], 1)
-        return Nodes(
-            point, view, {"pictures": pictures, **self._inputs(point, sights, peaks, spacing_px, cues)}, voxels
-        )
-
-    def _warp(self, point: np.ndarray, view: np.ndarray, sights: Sights, look: int) -> tuple[np.ndarray, ...]:
-        """Picks the look that was taken from the most similar direction, and maps through the tangent plane to it."""
-        looks, to_own = self._looks, self._to_own[point]
-        towards, toward = looks.toward[point, :, look], unit(np.einsum("nij,nj->ni", to_own, sights.toward))
-        cosine = dots(towards, toward[:, None])
-        merit = cosine + 1.5 * np.minimum(looks.facing[point, :, look] - 0.25, 0) - 9 * ~towards.any(-1)
-        stream = merit.argmax(1)
-        chosen, cosine = (
-            picked(looks._replace(patches=looks.facing), (point, stream, look)),
-            cosine[np.arange(len(point)), stream],
-        )
-        between = unit(sights.toward + unit(np.einsum("nij,nj->ni", self._axes[point], chosen.toward)))
-        normal = self._sighting.geometry.normal[point]
-        normal = unit(normal * np.sign(dots(normal, between))[:, None] + 0.3 * between)
-        step = _back_projection(sights.to_px)
-        slide = np.einsum("ni,nij->nj", normal, step) / np.maximum(dots(normal, sights.toward), 0.2)[:, None]
-        linear = chosen.to_px @ to_own @ (step - sights.toward[:, :, None] * slide[:, None])
-        streams = np.array([one.stream for one in self._sighting.views])[view]
-        stretch = np.log((linear**2).sum((1, 2)) / 2 + 0.05).clip(max=4)
-        cues = [2 * cosine - 1, 2 * chosen.facing, np.log1p(chosen.blur_px / 4), stream == streams, stretch]
-        rows = np.ravel_multi_index((point, stream, np.full_like(point, look)), looks.facing.shape)
-        return rows, np.dstack([linear, chosen.centre_px]), chosen.blur_px, np.column_stack(cues)
-
-    def _inputs(
-        self, point: np.ndarray, sights: Sights, peaks: np.ndarray, spacing_px: np.ndarray, cues: list[np.ndarray]
-    ) -> dict[str, np.ndarray]:
-        """A match is an offset and its information matrix, 3 + 9 numbers. The last is the depth image's."""
-        to_px = (sights.to_px * self._sighting.geometry.pixel_m[point, None, None]).astype(np.float32)
-        spacing_px = spacing_px.astype(np.float32)[:, None]
-        shift_px, (across, down) = peaks[..., :2] * spacing_px, to_px.transpose(1, 0, 2)
-        basis = np.stack([_outer(across, across), _outer(across, down) + _outer(down, across), _outer(down, down)], 1)
-        matches = np.zeros((len(point), peaks.shape[1] + 1, 12), np.float32)
-        matches[:, :-1, :3] = shift_px @ _back_projection(to_px).transpose(0, 2, 1)
-        matches[:, :-1, 3:] = (4 * peaks[..., 2:5] / spacing_px**2) @ basis
-        is_near = np.abs(sights.gap_px) < MAX_DEPTH_GAP_PX
-        matches[is_near, -1, :3] = -(sights.toward * sights.gap_px[:, None])[is_near]
-        matches[:, -1, 3:] = 0.3 * _outer(sights.toward, sights.toward) * is_near[:, None]
-        shifts = shift_px[..., 0] + 1j * shift_px[..., 1]
-        agreement = np.exp(-(np.abs(shifts[:, :, None] - shifts[:, None]) ** 2) / 4).sum(-1, keepdims=True)
-        return {
-            "matches": matches,
-            "match_cues": np.dstack([peaks[..., 5:], (agreement - 1) / 3]).astype(np.float32),
-            "cues": np.hstack([sights.cues, *cues, self._cues[point]]).astype(np.float32),
-        }
+def runs_of(view: np.ndarray) -> list[tuple[int, slice]]:
+    """Each view that has nodes, and their rows."""
+    ends = np.bincount(view).cumsum().tolist()
+    return [(k, slice(first, end)) for k, (first, end) in enumerate(pairwise([0, *ends])) if end > first]
 
 
-def _back_projection(to_px: np.ndarray) -> np.ndarray:
-    """[n, 3, 2]: the shortest step in the world for a step in the image."""
-    across, down = to_px[:, 0], to_px[:, 1]
-    aa, ad, dd = (dots(a, b)[:, None] for a, b in ((across, across), (across, down), (down, down)))
-    return np.dstack([dd * across - ad * down, aa * down - ad * across]) / (aa * dd - ad**2 + 1e-12)[..., None]
+@kernel
+def cut_patches(levels: tuple[np.ndarray, ...], points: np.ndarray, sights: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Fills and returns [points, SCALES, LANES, LANES], from a pyramid's first three levels."""
+    patch, flat = np.zeros(LANES * LANES, np.float32), out.reshape(len(points), SCALES, LANES * LANES)
+    for scale in range(SCALES):
+        level = levels[LEVELS[scale]]
+        for n, point in enumerate(points):
+            cut_patch(level, scale, (sights[point].uv[0], sights[point].uv[1]), patch)
+            for k in range(LANES * LANES):
+                flat[n, scale, k] = np.int32(patch[k] + np.float32(0.5))
+    return out
 
 
-def _outer(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (a[:, :, None] * b[:, None]).reshape(-1, 9)
+@kernel
+def _lift_frames(
+    patches: np.ndarray,
+    stream: int,
+    points: np.ndarray,
+    sights: np.ndarray,
+    looks: np.ndarray,
+    riders: Riders,
+    out: Inputs,
+) -> None:
+    """Each scale's pictures are the patch, the first look, and the patch's correlation with each look."""
+    scratch, shifts_px = new_scratch(), np.empty((2 * SCALES, 2), np.float32)
+    for n, point in enumerate(points):
+        sight = sights[point]
+        blur_u, blur_v = sight.flow_px_per_s[0] * sight.exposure_s, sight.flow_px_per_s[1] * sight.exposure_s
+        chosen = _begin(sight, stream, looks[point], riders, point, out.cues[n])
+        for scale, spacing_px in enumerate(SPACINGS_PX):
+            pictures = out.pictures[n, scale]
+            for at in range(0, LANES * LANES, LANES):
+                store(scratch[CUT], at, load(patches[n, scale], at))
+            measure_windows(scratch, _GREY_NOISE)
+            _show(scratch[CUT], PATCH, LANES, pictures[0])
+            for age, (which, warp) in enumerate(chosen):
+                look = looks[point, age, which]
+                # A look that is blurred already needs only the rest.
+                rest = math.sqrt(max(1 - look.blur_px**2 / (blur_u**2 + blur_v**2 + 1e-12), 0.0))
+                centre, blur = (look.centre_px[0], look.centre_px[1]), (blur_u * rest, blur_v * rest)
+                warp_look(look.patches, centre, warp, blur, spacing_px, scratch[WARPED])
+                if age == FIRST:
+                    _show(scratch[WARPED], TEMPLATE, TEMPLATE, pictures[1])
+                k = 2 * scale + age
+                peak = score_shifts(scratch, _GREY_NOISE, out.match_cues[n, k])
+                _keep_scores(scratch, pictures[2 + age])
+                _lift_peak(peak, spacing_px, sight, riders.pixel_m[point], shifts_px[k], out.matches[n, k])
+        _end(sight, shifts_px, out.matches[n, -1], out.match_cues[n])
 
 
-def _middle(images: np.ndarray) -> np.ndarray:
-    first = (images.shape[-1] - SHIFTS) // 2
-    return np.ascontiguousarray(images[..., first : first + SHIFTS, first : first + SHIFTS])
+@kernel
+def _lift_events(
+    voxels: np.ndarray,
+    stream: int,
+    points: np.ndarray,
+    sights: np.ndarray,
+    looks: np.ndarray,
+    riders: Riders,
+    out: Inputs,
+) -> None:
+    """The pictures are the bins, and their sum's correlation with the events that each look would fire."""
+    scratch, shifts_px, spacing_px = new_scratch(), np.empty((2, 2), np.float32), float(EVENT_SPACING_PX)
+    before, after, first = scratch[WARPED], scratch[SPARE], (PATCH - SHIFTS) // 2
+    for n, point in enumerate(points):
+        sight = sights[point]
+        scratch[CUT] = 0
+        for age in range(BINS):
+            for j in range(PATCH):
+                for i in range(PATCH):
+                    scratch[CUT, j * LANES + i] += voxels[n, age, j, i]
+            for j in range(SHIFTS):
+                for i in range(SHIFTS):
+                    out.pictures[n, age, j, i] = _VOXEL_SHADES[voxels[n, age, first + j, first + i] + _MOST_EVENTS]
+        measure_windows(scratch, _EVENT_NOISE)
+        flow_u, flow_v = sight.flow_px_per_s[0], sight.flow_px_per_s[1]
+        half_step = spacing_px / 2 / (math.sqrt(flow_u**2 + flow_v**2) + 1e-9)
+        for age, (which, warp) in enumerate(_begin(sight, stream, looks[point], riders, point, out.cues[n])):
+            look, (du, dv) = looks[point, age, which], warped(warp, half_step * flow_u, half_step * flow_v)
+            warp_look(look.patches, (look.centre_px[0] - du, look.centre_px[1] - dv), warp, NO_BLUR, spacing_px, before)
+            warp_look(look.patches, (look.centre_px[0] + du, look.centre_px[1] + dv), warp, NO_BLUR, spacing_px, after)
+            for at in range(0, TEMPLATE_LANES, LANES):
+                # 30 log((before + 8) / (after + 8)), by a Padé approximant of artanh.
+                z = (load(before, at) - load(after, at)) / (load(before, at) + load(after, at) + 16)
+                store(before, at, z * (900 - z * z * 240) / (15 - z * z * 9))
+            peak = score_shifts(scratch, _EVENT_NOISE, out.match_cues[n, age])
+            _keep_scores(scratch, out.pictures[n, BINS + age])
+            _lift_peak(peak, spacing_px, sight, riders.pixel_m[point], shifts_px[age], out.matches[n, age])
+        _end(sight, shifts_px, out.matches[n, -1], out.match_cues[n])
 
 
-def _standardized(images: np.ndarray, noise: float) -> np.ndarray:
-    flat = images.reshape(*images.shape[:-2], SHIFTS * SHIFTS)
-    flat = flat - np.einsum("...i->...", flat)[..., None] / flat.shape[-1]
-    return (flat / np.sqrt(dots(flat, flat)[..., None] / flat.shape[-1] + noise**2)).reshape(images.shape)
+@lean
+def _begin(
+    sight: Sight, stream: int, looks: np.ndarray, riders: Riders, point: int, cues: np.ndarray
+) -> tuple[tuple[int, Warp], tuple[int, Warp]]:
+    """Fills a node's cues, and chooses among the point's first looks and among its latest."""
+    for k in range(VIEW_CUES):
+        cues[k] = sight.cues[k]
+    for k in range(POINT_CUES):
+        cues[NODE_CUES - POINT_CUES + k] = riders.cues[point, k]
+    axes, normal = affine_of(riders.axes[point]), row_of(riders.normal, point)
+    first = choose_look(looks[FIRST], sight, stream, axes, normal, cues[VIEW_CUES:])
+    return first, choose_look(looks[LATEST], sight, stream, axes, normal, cues[VIEW_CUES + LOOK_CUES :])
+
+
+@inlined
+def _show(cells: np.ndarray, side: int, stride: int, picture: np.ndarray) -> None:
+    """The middle of a square, with a mean of zero and a deviation of about one."""
+    first, plain, squares = (side - SHIFTS) // 2 * (stride + 1), spread(0), spread(0)
+    level = cells[first]
+    for j in range(SHIFTS):
+        row = if_greater(SHIFTS, counting(), load(cells, first + j * stride) - level, 0)
+        plain, squares = plain + row, multiply_add(row, row, squares)
+    mean = total(plain) / SHIFTS**2
+    gain = np.float32(1 / math.sqrt(total(squares) / SHIFTS**2 - mean**2 + (3 * _GREY_NOISE) ** 2))
+    for j in range(SHIFTS):
+        for i in range(SHIFTS):
+            picture[j, i] = (cells[np.uint64(first + j * stride + i)] - np.float32(level + mean)) * gain
+
+
+@inlined
+def _keep_scores(scratch: Scratch, picture: np.ndarray) -> None:
+    for j in range(SHIFTS):
+        for i in range(SHIFTS):
+            picture[j, i] = scratch[SCORES, j * LANES + i] * np.float32(2)
+
+
+@lean
+def _lift_peak(
+    peak: tuple[float, ...], spacing_px: float, sight: Sight, pixel_m: float, shift_px: np.ndarray, match: np.ndarray
+) -> None:
+    (u, v, uu, uv, vv), (across, down), to_px = peak, world_steps(sight), sight.to_px
+    shift_px[0], shift_px[1], gain = u * spacing_px, v * spacing_px, 4 * (pixel_m / spacing_px) ** 2
+    for i in range(3):
+        match[i] = (across[i] * u + down[i] * v) * (spacing_px / pixel_m)
+        with_u, with_v = gain * (uu * to_px[0, i] + uv * to_px[1, i]), gain * (uv * to_px[0, i] + vv * to_px[1, i])
+        for j in range(3):
+            match[3 + 3 * i + j] = with_u * to_px[0, j] + with_v * to_px[1, j]
+
+
+@lean
+def _end(sight: Sight, shifts_px: np.ndarray, depth_match: np.ndarray, match_cues: np.ndarray) -> None:
+    """Adds the depth image's match, and how many of the others agree with each."""
+    has_gap = math.isfinite(sight.gap_px)
+    for i in range(3):
+        depth_match[i] = -sight.toward[i] * sight.gap_px if has_gap else 0.0
+        for j in range(3):
+            depth_match[3 + 3 * i + j] = 0.3 * sight.toward[i] * sight.toward[j] * has_gap
+    for a in range(len(shifts_px)):
+        match_cues[a, PEAK_CUES] = 0
+        for b in range(a):
+            apart2 = (shifts_px[a, 0] - shifts_px[b, 0]) ** 2 + (shifts_px[a, 1] - shifts_px[b, 1]) ** 2
+            agreement = math.exp(np.float32(max(-apart2 / 4, -30))) / 3
+            match_cues[a, PEAK_CUES] += agreement
+            match_cues[b, PEAK_CUES] += agreement

@@ -17,6 +17,7 @@ _SLICE_NS = NS_PER_S / SLICES_PER_S
 _MIN_GAP_NS = 24_000_000  # faster cameras have some of their frames left out
 _MAX_EVENT_AGE_NS, _MAX_DEPTH_GAP_NS = 20_000_000, 20_000_000
 
+Rows = np.ndarray | slice
 Describer = Callable[[Tracks, Sequence[Viewpoint]], Geometry]
 
 
@@ -43,10 +44,10 @@ class Sighting(NamedTuple):
     streams: int
 
 
-def matching_rows(ids: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def matching_rows(ids: np.ndarray, wanted: np.ndarray) -> tuple[Rows, Rows]:
     """Rows of `ids`, and those of `wanted`, that hold the same tracks."""
     if np.array_equal(ids, wanted):
-        return np.arange(len(ids)), np.arange(len(ids))
+        return slice(None), slice(None)
     return np.intersect1d(ids, wanted, assume_unique=True, return_indices=True)[1:]
 
 

@@ -3,39 +3,29 @@
 An update is a `Step`, which stops wherever a network is needed, so that tracking and training share all the rest.
 """
 
+import math
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
+from mer_tracker_ros.geometry.rigid import dot, row_of, vector_at
+from mer_tracker_ros.jit import lean
+from mer_tracker_ros.lanes import LANES
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.tracking.mer.cloud import INFORMATION, PULL, SEEN, STEP_S, Anchors, Cloud, Switches, relate
-from mer_tracker_ros.tracking.mer.nodes import (
-    FIRST,
-    LATEST,
-    MAX_DEPTH_GAP_PX,
-    Lifter,
-    Looks,
-    Nodes,
-    Sights,
-    frame_patches,
-    lengths,
-    no_looks,
-    take_sights,
-    unit,
-)
-from mer_tracker_ros.tracking.mer.sightings import Sighting, matching_rows
+from mer_tracker_ros.tracking.mer.looks import FIRST, LATEST, LOOK, store_looks
+from mer_tracker_ros.tracking.mer.nodes import POINT_CUES, Riders, cut_patches, lift, runs_of
+from mer_tracker_ros.tracking.mer.patches import SCALES
+from mer_tracker_ros.tracking.mer.sightings import Rows, Sighting, matching_rows
+from mer_tracker_ros.tracking.mer.sights import take_sights
+from mer_tracker_ros.tracking.mer.summary import lengths, outlook_cues, period_cue, summary
+from mer_tracker_ros.tracking.mer.turning import turn_along
 from mer_tracker_ros.tracking.mer.verdicts import LOGIT, OWN_VARIANCE, PERIOD_S, VERDICT
-from mer_tracker_ros.tracking.model.columns import picked
 
-POINT_CUES, BASES = 25, 11
-SUMMARY_CUES = POINT_CUES + 10 + BASES * (BASES + 1) // 2
 _MAX_RESIDUAL_PX = 80.0
+_INFORMATION, _PULL = INFORMATION.start, PULL.start
 _LIFT_PX = 4.0  # toward the camera, so that sampling can tell a point's views apart
-_PAIRS = np.triu_indices(BASES, 1)
-
-_Table = TypeVar("_Table", bound=tuple[Any, ...])
 
 
 class Belief(NamedTuple):
@@ -53,7 +43,7 @@ class Belief(NamedTuple):
     part_id: np.ndarray
     pixel_m: np.ndarray
     pose: np.ndarray
-    axes: np.ndarray  # the point's own, which were the world's at its first look
+    axes: np.ndarray  # [N, 3, 4], the point's own, which were the world's at its first look
     residual: np.ndarray
     change: np.ndarray  # of the residual, by this update
     rate: np.ndarray  # of the residual
@@ -68,39 +58,18 @@ class Update(NamedTuple):
     cloud: Cloud
 
     def for_ids(self, ids: np.ndarray) -> "Update":
-        return Update(self.t_ns, *(reordered(table, self.belief.ids, ids) for table in self[1:]))  # type: ignore
+        if np.array_equal(ids, self.belief.ids):
+            return self
+        rows = matching_rows(self.belief.ids, ids)
+        belief, cloud = ([_reordered(column, *rows, len(ids)) for column in table] for table in self[1:])
+        return Update(self.t_ns, Belief(*belief), Cloud(*cloud))
 
 
-def reordered(table: _Table, ids: np.ndarray, wanted: np.ndarray) -> _Table:
+def _reordered(column: np.ndarray, old: Rows, new: Rows, count: int) -> np.ndarray:
     """Rows of unknown ids are zero."""
-    if np.array_equal(ids, wanted):
-        return table
-    old, new = matching_rows(ids, wanted)
-    result = type(table)(*(np.zeros((len(wanted), *column.shape[1:]), column.dtype) for column in table))
-    for target, column in zip(result, table, strict=True):
-        target[new] = column[old]
+    result = np.zeros((count, *column.shape[1:]), column.dtype)
+    result[new] = column[old]
     return result
-
-
-def summary(cues: np.ndarray, vectors: list[np.ndarray], pixel_m: np.ndarray) -> dict[str, np.ndarray]:
-    """The transformer's inputs for whole points. It sees only lengths of and angles between the vectors, and answers
-    with a weighted sum of them, so the choice of the world's axes changes nothing."""
-    bases = np.zeros((len(cues), BASES, 3), np.float32)
-    bases[:, : len(vectors)] = np.stack(vectors, 1) / pixel_m[:, None, None]
-    sizes = lengths(bases)
-    directions = bases / (sizes[..., None] + 0.5)
-    angles = (directions @ directions.transpose(0, 2, 1))[:, _PAIRS[0], _PAIRS[1]]
-    return {"bases": bases, "cues": np.hstack([cues, np.log1p(sizes), angles]).astype(np.float32)}
-
-
-def outlook_cues(cloud: Cloud, verdict: np.ndarray) -> np.ndarray:
-    """[N, 6]: how well the best views face the point, how sure they are of seeing it, and the last verdict."""
-    is_there = cloud.presence > 0
-    facing = np.sort(np.where(is_there, cloud.facing, -1), axis=1)[:, [-1, -min(2, is_there.shape[1])]]
-    seen = np.where(is_there, cloud.nodes[..., SEEN], -8).max(1)
-    return np.column_stack(
-        [2 * facing, np.tanh(8 * facing[:, 0]), seen / 3, np.tanh(verdict[:, [LOGIT, OWN_VARIANCE]] / 4) * 2]
-    )
 
 
 class Sweep:
@@ -109,7 +78,7 @@ class Sweep:
     def __init__(self, node_width: int, memory_width: int, switches: Switches) -> None:
         self.node_width, self.memory_width, self.switches = node_width, memory_width, switches
         self.latest: Update | None = None
-        self.looks: Looks | None = None
+        self.looks = np.zeros((0, 2, 1), LOOK)  # [point, FIRST or LATEST, stream]
 
 
 class Step:
@@ -121,47 +90,37 @@ class Step:
             sighting = _frames_only(sighting)
         latest = sweep.latest or self._nothing(sighting)
         self._before, self._dt_s = latest.for_ids(ids), (t_ns - latest.t_ns) / NS_PER_S
-        self._looks = reordered(sweep.looks or no_looks(0, sighting.streams), latest.belief.ids, ids)
+        self._looks = sweep.looks if sweep.latest else np.zeros((0, 2, sighting.streams), LOOK)
+        if self._before is not latest:
+            as_bytes = self._looks.view(np.uint8)  # since NumPy copies named fields slowly
+            self._looks = _reordered(as_bytes, *matching_rows(latest.belief.ids, ids), len(ids)).view(LOOK)
         old = self._before.belief
         is_new = old.pixel_m == 0
         if not sweep.switches.geometry:
             sighting = _without_geometry(sighting, old, is_new, self._dt_s)
             old = old._replace(residual=0 * old.residual)
         self.sighting, self._old, geometry = sighting, old, sighting.geometry
-        # A point that has changed parts has no pose to compare with, so it turns by its new part's spin.
         stayed = ~is_new & (old.part_id == geometry.part_id)
-        turn = Rotation.from_rotvec(geometry.spin * self._dt_s).as_matrix()
-        turn[stayed] = geometry.pose[stayed] @ np.linalg.inv(old.pose[stayed])
-        self._axes = np.where(is_new[:, None, None], np.eye(3), turn @ old.axes)
-        # Strain is left out: across a sheet nothing measures it, and it would multiply the residual.
-        left, _, right = np.linalg.svd(turn)
-        self.start = np.einsum("nij,nj->ni", left @ right, old.residual)
+        spun = geometry.spin * self._dt_s
+        self._axes, self.start = turn_along(old.axes, old.residual, old.pose, geometry.pose, spun, stayed, is_new)
+        self._streams = np.array([view.stream for view in sighting.views])
         self._sights = take_sights(sighting, self.start)
         self._take_first_looks()
         self._cues = self._point_cues(stayed)
         self.rows = np.flatnonzero(~geometry.resting)
-        lifter = Lifter(sighting, self._sights, self._looks, self._axes, self._cues)
-        is_events = np.array([view.is_events for view in sighting.views])
-        kinds = {"frames": (~is_events, lifter.frames), "events": (is_events, lifter.events)}
-        self.nodes: dict[str, Nodes] = {
-            kind: lift() for kind, (views, lift) in kinds.items() if self._sights.has_node[:, views].any()
-        }
+        riders = Riders(self._axes, geometry.normal, geometry.pixel_m, self._cues)
+        lifted = {kind: lift(kind, sighting.views, self._sights, self._looks, riders) for kind in ("frames", "events")}
+        self.nodes = {kind: nodes for kind, nodes in lifted.items() if len(nodes.point)}
 
     def questions(self, encoded: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The transformer's inputs for `rows`, and which encoded nodes, end to end, its first tokens are."""
-        sighting, old, rows, sights = self.sighting, self._old, self.rows, self._sights
+        sighting, old, rows = self.sighting, self._old, self.rows
         tracks, geometry = sighting.tracks, sighting.geometry
         self._cloud = cloud = _no_cloud(len(tracks.ids), sighting.streams, self._sweep.node_width)
         encoded_row, first = np.zeros(cloud.presence.shape, np.int64), 0
-        for kind, nodes in self.nodes.items():
-            at, own = (nodes.point, self._streams[nodes.view]), picked(sights, (nodes.point, nodes.view))
-            lift_px = _LIFT_PX - np.where(np.abs(own.gap_px) < MAX_DEPTH_GAP_PX, own.gap_px, 0)
-            lift_m = own.toward * (lift_px * geometry.pixel_m[nodes.point])[:, None]
-            for column, values in zip(
-                cloud, (encoded[kind], 1, own.facing, own.toward, lift_m, kind == "events"), strict=True
-            ):
-                column[at] = values
-            encoded_row[at], first = first + np.arange(len(nodes.point)), first + len(nodes.point)
+        for kind, (point, view, *_) in self.nodes.items():
+            _place(encoded[kind], kind == "events", point, view, self._streams, self._sights, geometry.pixel_m, cloud)
+            encoded_row[point, self._streams[view]], first = first + np.arange(len(point)), first + len(point)
         position, velocity = tracks.position + self.start, tracks.velocity
         anchors = Anchors(
             position, self.start, velocity, geometry.spin, geometry.normal, geometry.part_id, geometry.pixel_m
@@ -186,14 +145,13 @@ class Step:
         residual = self.start + shift_px * pixel_m
         residual /= np.maximum(lengths(residual)[:, None] / (_MAX_RESIDUAL_PX * pixel_m), 1)
         change = residual - self.start
-        # What a node still pulls by, now that its point has moved.
-        information = cloud.nodes[..., INFORMATION].reshape(*cloud.presence.shape, 3, 3)
-        cloud.nodes[..., PULL] -= np.einsum("nsij,nj->nsi", information, (change / pixel_m).astype(np.float32))
+        _relax(cloud.nodes, change / pixel_m)
         if nodes := self.nodes.get("frames"):
-            own = picked(self._sights, (nodes.point, nodes.view))
+            facing = self._sights["facing"][nodes.view, nodes.point]
             is_seen = cloud.nodes[nodes.point, self._streams[nodes.view], SEEN] > 0
-            own = own._replace(facing=np.where(is_seen, own.facing.clip(0.25), own.facing.clip(max=0)))
-            self._store(LATEST, nodes.point, nodes.view, nodes.patches, own, change[nodes.point])
+            facing = np.where(is_seen, np.maximum(facing, 0.25), np.minimum(facing, 0))
+            for k, run in runs_of(nodes.view):
+                self._store(LATEST, k, nodes.point[run], nodes.patches[run], facing[run], change)
         belief = Belief(
             ids=tracks.ids,
             is_active=~geometry.resting,
@@ -213,35 +171,28 @@ class Step:
         self._sweep.latest, self._sweep.looks = Update(tracks.t_ns, belief, cloud), self._looks
         return self._sweep.latest
 
-    @property
-    def _streams(self) -> np.ndarray:
-        return np.array([view.stream for view in self.sighting.views])
-
     def _nothing(self, sighting: Sighting) -> Update:
         vector, matrix, scalar, none = np.zeros((0, 3)), np.zeros((0, 3, 3)), np.zeros(0), np.zeros(0, np.int64)
         wide = (np.zeros((0, width), np.float32) for width in (VERDICT, self._sweep.memory_width, POINT_CUES))
-        belief = Belief(
-            none, none > 0, none > 0, none > 0, *[vector] * 5, none, scalar, matrix, matrix, *[vector] * 3, *wide
-        )  # type: ignore
+        motion = (*[vector] * 5, none, scalar, matrix, np.zeros((0, 3, 4)))
+        belief = Belief(none, *[none > 0] * 3, *motion, *[vector] * 3, *wide)  # type: ignore
         t_ns = sighting.tracks.t_ns - round(PERIOD_S * NS_PER_S)
         return Update(t_ns, belief, _no_cloud(0, sighting.streams, self._sweep.node_width))
 
     def _take_first_looks(self) -> None:
-        wanted = self._sights.is_inside & (np.abs(self._looks.toward[:, :, FIRST]).sum((1, 2)) == 0)[:, None]
-        if wanted.any():
-            point, view, patches = frame_patches(self.sighting, self._sights, wanted)
-            for look in (FIRST, LATEST):
-                self._store(look, point, view, patches, picked(self._sights, (point, view)), np.zeros((len(point), 3)))
+        wanted = self._sights["is_inside"] & ~self._looks["is_taken"][:, FIRST].any(1)
+        for k in np.flatnonzero(wanted.any(1) & [not view.is_events for view in self.sighting.views]).tolist():
+            points = np.flatnonzero(wanted[k])
+            patches = np.empty((len(points), SCALES, LANES, LANES), np.uint8)
+            cut_patches(self.sighting.views[k].images[:3], points, self._sights[k], patches)
+            for age in (FIRST, LATEST):
+                self._store(age, k, points, patches, self._sights["facing"][k, points], np.zeros_like(self.start))
 
     def _store(
-        self, look: int, point: np.ndarray, view: np.ndarray, patches: np.ndarray, sights: Sights, moved: np.ndarray
+        self, age: int, view: int, points: np.ndarray, patches: np.ndarray, facing: np.ndarray, moved: np.ndarray
     ) -> None:
-        axes = self._axes[point]
-        toward = unit(np.einsum("nij,nj->ni", np.linalg.inv(self._axes)[point], sights.toward))
-        centre_px = np.einsum("nij,nj->ni", sights.to_px, moved)
-        taken = Looks(patches + 0.5, sights.to_px @ axes, toward, centre_px, lengths(sights.blur_px), sights.facing)
-        for column, values in zip(self._looks, taken, strict=True):
-            column[point, self._streams[view], look] = values
+        slot = age, self.sighting.views[view].stream
+        store_looks(self._looks, slot, points, patches, self._sights[view], facing, self._axes, moved)
 
     def _point_cues(self, stayed: np.ndarray) -> np.ndarray:
         tracks, geometry, old = self.sighting.tracks, self.sighting.geometry, self._old
@@ -261,9 +212,34 @@ class Step:
         return np.column_stack([*cues, geometry.health]).astype(np.float32)
 
 
-def period_cue(dt_s: float) -> float:
-    """Clipped to what training has shown."""
-    return float(np.log(dt_s / PERIOD_S).clip(-0.5, 0.5))
+@lean
+def _place(
+    encoded: np.ndarray,
+    is_events: bool,
+    points: np.ndarray,
+    views: np.ndarray,
+    streams: np.ndarray,
+    sights: np.ndarray,
+    pixel_m: np.ndarray,
+    cloud: Cloud,
+) -> None:
+    for n, point in enumerate(points):
+        sight, at = sights[views[n], point], (point, streams[views[n]])
+        lift_m = (_LIFT_PX - (sight.gap_px if math.isfinite(sight.gap_px) else 0)) * pixel_m[point]
+        cloud.presence[at], cloud.facing[at], cloud.is_events[at] = 1, sight.facing, is_events
+        for k in range(encoded.shape[1]):
+            cloud.nodes[at][k] = encoded[n, k]
+        for axis in range(3):
+            cloud.toward[at][axis], cloud.lift_m[at][axis] = sight.toward[axis], sight.toward[axis] * lift_m
+
+
+@lean
+def _relax(nodes: np.ndarray, change_px: np.ndarray) -> None:
+    """Leaves each node with what it still pulls by, now that its point has moved."""
+    for point in range(len(nodes)):
+        for node in nodes[point]:
+            for i in range(3):
+                node[_PULL + i] -= dot(vector_at(node, _INFORMATION + 3 * i), row_of(change_px, point))
 
 
 def _no_cloud(count: int, streams: int, width: int) -> Cloud:
@@ -273,7 +249,7 @@ def _no_cloud(count: int, streams: int, width: int) -> Cloud:
 
 def _frames_only(sighting: Sighting) -> Sighting:
     kept = [k for k, view in enumerate(sighting.views) if not view.is_events]
-    geometry = sighting.geometry._replace(cover=sighting.geometry.cover[:, kept])
+    geometry = sighting.geometry._replace(cover=sighting.geometry.cover.take(kept, 1))
     return sighting._replace(views=tuple(sighting.views[k] for k in kept), geometry=geometry)
 
 

@@ -1,10 +1,12 @@
 """What the transformer says of a point besides its shift, and how that holds until the next update."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from mer_tracker_ros.messages import Tracks
+from mer_tracker_ros.geometry.rigid import along, dot, row_of, scaled
+from mer_tracker_ros.jit import kernel
 
 PERIOD_S = 1 / 30  # rates are per this time
 MAX_LEAD_S = 0.04  # and are followed for this long
@@ -17,21 +19,24 @@ SINCE = 6
 _MAX_SWERVE_PX = 10.0
 
 
+@kernel
 def since_update(
     dt_s: float,
     xyz: np.ndarray,
     velocity: np.ndarray,
     visible: np.ndarray,
-    now: Tracks,
-    rows: np.ndarray | slice,
+    xyz_now: np.ndarray,
+    visible_now: np.ndarray,
     pixel_m: np.ndarray,
 ) -> np.ndarray:
     """[n, SINCE]: what has happened to the geometric estimate, which was `xyz`, `velocity` and `visible`."""
     since = np.empty((len(xyz), SINCE))
-    since[:, 0] = min(dt_s, MAX_LEAD_S) / PERIOD_S
-    since[:, 1], since[:, 2] = now.visible[rows] > visible, now.visible[rows] < visible
-    swerve_px = (now.position[rows] - xyz - dt_s * velocity) / pixel_m[:, None]
-    since[:, 3:] = swerve_px / np.maximum(np.linalg.norm(swerve_px, axis=1, keepdims=True) / _MAX_SWERVE_PX, 1)
+    for n in range(len(xyz)):
+        swerve = along(row_of(xyz_now, n), along(row_of(xyz, n), row_of(velocity, n), dt_s), -1.0)
+        per_px = 1 / max(math.sqrt(dot(swerve, swerve)) / _MAX_SWERVE_PX, pixel_m[n])
+        since[n, 0] = min(dt_s, MAX_LEAD_S) / PERIOD_S
+        since[n, 1], since[n, 2] = visible_now[n] > visible[n], visible_now[n] < visible[n]
+        since[n, 3], since[n, 4], since[n, 5] = scaled(swerve, per_px)
     return since
 
 
@@ -40,5 +45,5 @@ def carried(rate_px: Any, verdict: Any, since: Any) -> tuple[Any, Any, Any]:
     periods = since[:, :1]
     step_px = periods * rate_px + (0.3 * verdict[:, _SWERVE, None]).clip(-1, 1) * since[:, 3:]
     logit = verdict[:, LOGIT] + 3 * (verdict[:, _LOGIT_GAINS] * since[:, :3]).sum(1)
-    log_gains = verdict[:, [_SHARED_VARIANCE, OWN_VARIANCE]] + periods * verdict[:, _GROWTH, None]
+    log_gains = verdict[:, _SHARED_VARIANCE : OWN_VARIANCE + 1] + periods * verdict[:, _GROWTH, None]
     return step_px, logit, log_gains.clip(-8, 12)
