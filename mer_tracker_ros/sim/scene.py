@@ -16,7 +16,7 @@ class Scene:
     """Body 0 is the room, then come the still posts, then what moves."""
 
     def __init__(self, spec: SceneSpec, stage: Stage) -> None:
-        self._release_s = 0.0 if spec.moving_at_start else FIRST_QUERY_S + 0.04
+        self.release_s = 0.0 if spec.moving_at_start else FIRST_QUERY_S + 0.04
         # Gravity is divided by the scale, so that it is 9.81 m/s² once lengths are multiplied by it.
         motion = MOTIONS[spec.kind](spec.rng("motion"), spec.end_s, 9.81 / stage.scale)
         self._moving = motion.world_from_local
@@ -40,7 +40,7 @@ class Scene:
 
     def world_from_local(self, t_s: float) -> np.ndarray:
         """[B, 3, 4]. Images and truth both come from here, so they agree between physics samples too."""
-        sample = float(np.clip((t_s - self._release_s) * SAMPLE_HZ, 0, len(self._moving) - 1.001))
+        sample = float(np.clip((t_s - self.release_s) * SAMPLE_HZ, 0, len(self._moving) - 1.001))
         before, after = self._moving[int(sample) : int(sample) + 2].astype(np.float64)
         poses = self._world_from_stage[:3, :3] @ np.concatenate([self._still, before + sample % 1 * (after - before)])
         poses[:, :, 3] += self._world_from_stage[:3, 3]

@@ -8,6 +8,7 @@ import numpy as np
 
 from mer_tracker_ros.io.arrival import in_order_of_arrival
 from mer_tracker_ros.messages import Depth, Events, Frame, Message, Query, Transform
+from mer_tracker_ros.read_ahead import read_ahead
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sim.event_driver import EventDriver
 from mer_tracker_ros.sim.event_sensor import EventSensor
@@ -21,6 +22,7 @@ from mer_tracker_ros.sim.view import View
 _RENDER_HZ = 1000
 _TF_HZ = 200
 _FLICKER_HZ = 100
+_PACKETS_AHEAD, _FRAMES_AHEAD = 32, 2
 _RIG_FRAME = "simulated_rig"
 
 
@@ -48,7 +50,7 @@ class Simulation:
         return make_queries(self.truth, in_pixels=self.rig.dimensions == 2)
 
     def messages(self, *, colour: bool = False, decoded: bool = False) -> Iterator[Message]:
-        """Rendered as they are asked for, in order of arrival, and the same on every call.
+        """In order of arrival, and the same on every call. Each camera is rendered a little ahead, on its own thread.
 
         `decoded` leaves the event drivers out: it gives `Events` on the ROS clock in place of packets, and loses none.
         """
@@ -58,10 +60,11 @@ class Simulation:
             if camera.has_events and not decoded:
                 driver = EventDriver(camera, self.spec.events, self.spec.rng(f"driver/{camera.name}"), START_NS)
             if camera.has_events:
-                events = self._events(camera)
-                streams.append(self._unless_silent(camera, driver.packets(events) if driver else events))
+                events = driver.packets(self._events(camera)) if driver else self._events(camera)
+                streams.append(read_ahead(self._unless_silent(camera, events), _PACKETS_AHEAD))
             if camera.has_frames:
-                streams.append(self._unless_silent(camera, self._frames(camera, colour, driver)))
+                frames = self._frames(camera, colour, driver)
+                streams.append(read_ahead(self._unless_silent(camera, frames), _FRAMES_AHEAD))
         return in_order_of_arrival(streams)
 
     def _transforms(self) -> Iterator[Transform]:
@@ -101,7 +104,7 @@ class Simulation:
         times_s = stamps_s - self._late_s(camera)
         image = view.image(times_s.tolist())
         if self.spec.flicker:
-            image *= 1 + self.spec.flicker * float(np.sin(2 * np.pi * _FLICKER_HZ * times_s).mean())
+            return image * (1 + self.spec.flicker * float(np.sin(2 * np.pi * _FLICKER_HZ * times_s).mean()))
         return image
 
     def _late_s(self, camera: Camera) -> float:

@@ -1,6 +1,7 @@
 """Where the cameras are, and where the action is in front of them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -24,6 +25,16 @@ class Stage:
     scale: float
     world_from_stage: np.ndarray  # [4, 4], includes the scale
     sway: np.ndarray | None  # amplitude and rate in Hz of the rig's three turns and three shifts
+
+    @cached_property
+    def corner_rays(self) -> dict[str, np.ndarray]:
+        """By camera: [H + 1, W + 1, 3], through the corners of its pixels."""
+        rays = {}
+        for camera in self.rig.cameras:
+            assert camera.lens
+            v, u = np.mgrid[: camera.height + 1, : camera.width + 1] - 0.5
+            rays[camera.name] = camera.lens.rays(np.dstack([u, v]))
+        return rays
 
     def world_from_rig(self, t_s: float) -> np.ndarray:
         pose = np.eye(4)

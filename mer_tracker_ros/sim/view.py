@@ -1,13 +1,14 @@
 """Noise-free linear images of a scene through one camera."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from mer_tracker_ros.rig import Camera
-from mer_tracker_ros.sim.raycast import TILE_PX, draw, first_hits
+from mer_tracker_ros.sim.drawing import TILE_PX, draw
+from mer_tracker_ros.sim.raycast import first_hits
 from mer_tracker_ros.sim.scene import Scene
 from mer_tracker_ros.sim.stage import Stage
 
@@ -24,21 +25,19 @@ class View:
         assert camera.lens
         self._scene, self._stage, self._camera, self._lens = scene, stage, camera, camera.lens
         self._shape = camera.height, camera.width, 3 if colour else 1
-        v, u = np.mgrid[: camera.height + 1, : camera.width + 1] - 0.5
-        self._corner_rays = camera.lens.rays(np.dstack([u, v]))
+        self._corner_rays = stage.corner_rays[camera.name]
         self._tile_cones = _tile_cones(self._corner_rays)
         self._unused = np.empty(self._shape[:2], np.float32), np.empty(self._shape[:2], np.int32)
-        self._room_at = lru_cache(4)(self._draw_room)
+        self._rooms: dict[int, np.ndarray] = {}  # by step
+        self._latest: tuple[list[float], np.ndarray] | None = None
 
     def image(self, times_s: Sequence[float]) -> np.ndarray:
-        """Mean radiance over the times, float32 [H, W, 3] BGR or [H, W, 1] luma; white is 1."""
-        is_fixed = self._stage.sway is None
-        behind = self._room_and_posts if is_fixed else self._moving_room(times_s)
-        first_drawn = self._scene.first_moving - 1 if is_fixed else 0
-        image = behind.copy()
-        for t_s in times_s:
-            self._draw(_BODIES, t_s, behind, 1 / len(times_s), image, *self._unused, first_drawn=first_drawn)
-        return image
+        """Mean radiance over the times, float32 [H, W, 3] BGR or [H, W, 1] luma; white is 1. Do not change it."""
+        still_until_s = self._scene.release_s if self._stage.sway is None else -np.inf
+        times_s = [max(t_s, still_until_s) for t_s in times_s]
+        if self._latest is None or self._latest[0] != times_s:
+            self._latest = times_s, self._draw_image(times_s)
+        return self._latest[1]
 
     def surfaces(self, t_s: float) -> tuple[np.ndarray, np.ndarray]:
         """Depth along z and body of each pixel; NaN and -1 where it straddles an edge."""
@@ -65,6 +64,15 @@ class View:
         xyz_camera = rays * np.where(np.isfinite(to_body), to_body, to_room)[:, None]
         return xyz_camera @ world_from_camera[:3, :3].T + world_from_camera[:3, 3]
 
+    def _draw_image(self, times_s: Sequence[float]) -> np.ndarray:
+        is_fixed = self._stage.sway is None
+        behind = self._room_and_posts if is_fixed else self._moving_room(times_s)
+        first_drawn = self._scene.first_moving - 1 if is_fixed else 0
+        image = behind.copy()
+        for t_s in times_s:
+            self._draw(_BODIES, t_s, behind, 1 / len(times_s), image, *self._unused, first_drawn=first_drawn)
+        return image
+
     @cached_property
     def _room_and_posts(self) -> np.ndarray:
         room = self._draw_room(0)
@@ -75,8 +83,10 @@ class View:
     def _moving_room(self, times_s: Sequence[float]) -> np.ndarray:
         steps = np.asarray(times_s) / _ROOM_PERIOD_S
         room = np.zeros(self._shape, np.float32)
-        for step in range(int(np.floor(steps.min())), int(np.ceil(steps.max())) + 1):
-            cv2.scaleAdd(self._room_at(step), (1 - np.abs(steps - step)).clip(0).mean(), room, room)
+        needed = range(int(np.floor(steps.min())), int(np.ceil(steps.max())) + 1)
+        self._rooms = {step: self._rooms[step] if step in self._rooms else self._draw_room(step) for step in needed}
+        for step, drawn in self._rooms.items():
+            cv2.scaleAdd(drawn, (1 - np.abs(steps - step)).clip(0).mean(), room, room)
         return room
 
     def _draw_room(self, step: int) -> np.ndarray:
