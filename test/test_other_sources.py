@@ -1,8 +1,7 @@
-import struct
-
 import cv2
 import numpy as np
 import pytest
+from event_data import write_aedat4
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.geometry.lens import Lens
@@ -91,44 +90,6 @@ def test_damaged_events_text_gives_valid_events_or_an_input_error(tmp_path):
     assert 50 < refused < 290
 
 
-def flatbuffer(identifier, *fields):
-    """A root table, after its size. A field is packed scalar bytes, or (count, bytes) for a vector or string."""
-    table_at = 16 + 8 * ((len(fields) + 5) // 4)
-    heap_at = table_at + 8 + 8 * len(fields)
-    slots, heap = b"", b""
-    for index, field in enumerate(fields):
-        if isinstance(field, tuple):
-            count, data = field
-            field = struct.pack("<I", heap_at + len(heap) + 4 - (table_at + 8 + 8 * index))
-            heap += struct.pack("<4xI", count) + data + bytes(8 - len(data) % 8)
-        slots += field.ljust(8, b"\0")
-    offsets = [4 + 2 * len(fields), 8 + len(slots), *range(8, 8 + len(slots), 8)]
-    vtable = struct.pack(f"<{len(offsets)}H", *offsets).ljust(table_at - 16, b"\0")
-    body = vtable + struct.pack("<i4x", table_at - 16) + slots + heap
-    return struct.pack("<II4s4x", 12 + len(body), table_at - 4, identifier) + body
-
-
-def write_aedat4(path, events):
-    """Uncompressed: the events in one packet, then one frame exposed from 2 to 4 ms after the first of them."""
-    size = '<node name="info"><attr key="sizeX" type="int">32</attr><attr key="sizeY" type="int">24</attr></node>'
-    streams = "".join(
-        f'<node name="{number}"><attr key="typeIdentifier" type="string">{kind}</attr>{size}</node>'
-        for number, kind in enumerate(["EVTS", "FRME"])
-    )
-    xml = f'<dv version="2.0"><node name="outInfo">{streams}</node></dv>'.encode()
-    header = flatbuffer(b"IOHE", struct.pack("<i", 0), struct.pack("<q", -1), (len(xml), xml))
-    rows = b"".join(struct.pack("<qhh?3x", t // 1000, x, y, p) for t, x, y, p in events.T.tolist())
-    times = [struct.pack("<q", events[0, 0] // 1000 + us) for us in (0, 0, 9000, 2000, 4000)]
-    shape = [struct.pack("<h", side) for side in (32, 24, 0, 0)]
-    packets = [
-        flatbuffer(b"EVTS", (events.shape[1], rows)),
-        flatbuffer(b"FRME", *times, b"\0", *shape, (32 * 24, bytes([9]) * (32 * 24))),
-    ]
-    body = b"".join(struct.pack("<ii", n, len(data)) + data for n, data in enumerate(packets))
-    path.write_bytes(b"#!AER-DAT4.0\r\n" + header + body)
-    return path
-
-
 def test_aedat4_frames_are_stamped_mid_exposure_and_merged_with_events(tmp_path):
     events = random_events(2000, 1_600_000_000 * 10**9)
     events[0] -= events[0] % 1000
@@ -186,6 +147,8 @@ def test_a_lone_video_keeps_its_own_times(videos):
     times_ns = [frame.t_ns for frame in recording.messages()]
     assert recording.rig.names == ["camera"]
     assert times_ns == [n * 10**8 for n in range(2, round(recording.end_ns / 1e8) + 1)] != []
+    part = open_recording(videos / "My clip.AVI", start_s=0.05, duration_s=0.12)
+    assert ([frame.t_ns for frame in part.messages()], part.end_ns) == ([100 * MS], 170 * MS)
     (videos / "text.mp4").write_text("not a video")
     with pytest.raises(InputError, match="is not a video"):
         open_recording(videos / "text.mp4")

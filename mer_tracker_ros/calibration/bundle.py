@@ -5,6 +5,7 @@ along its corners' own paths in the image, which is where its time offset enters
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -52,15 +53,24 @@ class Bundle:
 
     def misses_px(self, cameras: np.ndarray, boards: np.ndarray) -> np.ndarray:
         """[R, 2]"""
-        rows, misses = self.corners, np.empty((len(self.corners.camera), 2))
-        turns = Rotation.from_rotvec(boards[:, :3]).as_matrix()
-        xyz = np.einsum("rij,rj->ri", turns[rows.moment], rows.on_board_m) + boards[rows.moment, 3:]
-        for index, numbers in enumerate(cameras):
-            own = rows.camera == index
-            seen = Rotation.from_rotvec(numbers[TURN]).apply(xyz[own]) + numbers[SHIFT]
-            dt_s, (uv, velocity, acceleration) = rows.ahead_s[own, None] + numbers[LATE], rows.path[:, own]
+        misses, turns = np.empty((len(self.corners.camera), 2)), Rotation.from_rotvec(boards[:, :3]).as_matrix()
+        for index, (numbers, (own, rows)) in enumerate(zip(cameras, self._corners_by_camera, strict=True)):
+            camera_turn = Rotation.from_rotvec(numbers[TURN]).as_matrix()
+            to_camera = np.dstack([camera_turn @ turns, boards[:, 3:] @ camera_turn.T + numbers[SHIFT]])
+            poses = to_camera.take(rows.moment, axis=0)
+            seen = np.einsum("rij,rj->ri", poses[..., :3], rows.on_board_m) + poses[..., 3]
+            dt_s, (uv, velocity, acceleration) = rows.ahead_s[:, None] + numbers[LATE], rows.path
             misses[own] = self.lens(index, numbers).project(seen) - uv - dt_s * (velocity + dt_s / 2 * acceleration)
-        return np.nan_to_num(misses, nan=_UNSEEN_PX)
+        misses[np.isnan(misses)] = _UNSEEN_PX
+        return misses
+
+    @cached_property
+    def _corners_by_camera(self) -> list[tuple[np.ndarray, Corners]]:
+        c = self.corners
+        return [
+            (own, Corners(c.camera[own], c.moment[own], c.on_board_m[own], c.ahead_s[own], c.path[:, own].copy()))
+            for own in (np.flatnonzero(c.camera == index) for index in range(len(self.cameras)))
+        ]
 
     def errors_px(self) -> list[np.ndarray]:
         """By camera."""

@@ -21,39 +21,40 @@ _LEVELS = 3  # events from grey to white
 class EventPictures:
     def __init__(self, camera: Camera) -> None:
         self._past = np.zeros((camera.height, camera.width), np.int8)
-        self._waiting: list[Events] = []
+        # By period: batches of events, each event as twice its pixel's index plus its polarity.
+        self._periods: dict[int, list[np.ndarray]] = {}
 
     def push(self, events: Events) -> Iterator[tuple[int, np.ndarray]]:
-        """Times and pictures, up to half a second behind the events."""
-        if not len(events.t_ns):
-            return
-        self._waiting.append(events)
-        first = int(self._waiting[0].t_ns[0]) // _PERIOD_NS + 1
-        if events.t_ns[-1] < (first + 2 * _LOOK_AHEAD) * _PERIOD_NS:
-            return
-        t_ns, x, y, polarity = map(
-            np.concatenate, zip(*((e.t_ns, e.x, e.y, e.polarity) for e in self._waiting), strict=True)
-        )
-        times_ns = (first + np.arange(_LOOK_AHEAD)) * _PERIOD_NS
-        cuts = np.searchsorted(t_ns, times_ns).tolist()
+        """Times and pictures, up to half a second behind the events, which must lie on the sensor."""
+        codes = (events.y.astype(np.uint32) * self._past.shape[1] + events.x) << 1 | events.polarity
+        begin = 0
+        while begin < len(codes):
+            period = events.t_ns.item(begin) // _PERIOD_NS
+            end = int(events.t_ns.searchsorted((period + 1) * _PERIOD_NS))
+            self._periods.setdefault(period, []).append(codes[begin:end])
+            begin = max(end, begin + 1)
+        if len(codes) and max(self._periods) > min(self._periods) + 2 * _LOOK_AHEAD:
+            yield from self._pictures(min(self._periods))
+
+    def _pictures(self, first: int) -> Iterator[tuple[int, np.ndarray]]:
+        """One at the end of each of the oldest periods."""
         future, futures = np.zeros_like(self._past), []
-        for begin, end in reversed(list(zip(cuts, [*cuts[1:], len(t_ns)], strict=True))):
-            _integrate(future, x, y, polarity, end - 1, begin - 1, -1)
-            futures.append(future.copy())
-        for time_ns, begin, end in zip(times_ns.tolist(), [0, *cuts], cuts, strict=False):
-            _integrate(self._past, x, y, polarity, begin, end, 1)
+        for period in sorted({*self._periods, *range(first, first + _LOOK_AHEAD + 1)} - {first}, reverse=True):
+            for codes in reversed(self._periods.get(period, [])):
+                _integrate(future.reshape(-1), codes, -1)
+            if period <= first + _LOOK_AHEAD:
+                futures.append(future.copy())
+        for period in range(first, first + _LOOK_AHEAD):
+            for codes in self._periods.pop(period, []):
+                _integrate(self._past.reshape(-1), codes, 1)
             grey = (self._past + futures.pop()).astype(np.float32) * (127 / (2 * _LEVELS)) + 128
-            yield time_ns, cv2.convertScaleAbs(cv2.GaussianBlur(grey, (0, 0), 0.7))
-        rest = slice(cuts[-1], None)
-        self._waiting = [Events(events.camera, t_ns[rest], x[rest], y[rest], polarity[rest])]
+            yield (period + 1) * _PERIOD_NS, cv2.convertScaleAbs(cv2.GaussianBlur(grey, (0, 0), 0.7))
 
 
 @lean
-def _integrate(
-    level: np.ndarray, x: np.ndarray, y: np.ndarray, polarity: np.ndarray, begin: int, end: int, direction: int
-) -> None:
-    height, width = level.shape
-    for n in range(begin, end, direction):
-        if x[n] < width and y[n] < height:
-            step = direction if polarity[n] else -direction
-            level[y[n], x[n]] = min(max(level[y[n], x[n]] + step, -_LEVELS), _LEVELS)
+def _integrate(level: np.ndarray, codes: np.ndarray, direction: int) -> None:
+    """Backwards in time, an ON event darkens."""
+    for n in range(len(codes)):
+        code = codes[np.uint64(n if direction > 0 else len(codes) - 1 - n)]
+        pixel, step = np.uint64(code >> 1), direction * (2 * np.int64(code & 1) - 1)
+        level[pixel] = min(max(level[pixel] + step, -_LEVELS), _LEVELS)

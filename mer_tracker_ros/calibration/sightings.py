@@ -1,6 +1,6 @@
 """Where and when each camera saw the board's corners."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,11 +11,13 @@ from mer_tracker_ros.calibration.board import Board, CornerFinder
 from mer_tracker_ros.calibration.event_pictures import EventPictures
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.messages import NS_PER_S, Events, Frame, Message
+from mer_tracker_ros.read_ahead import read_ahead
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.decoding import decoded
 
 MIN_SIGHTINGS = 10
 _SHORTEST_PERIOD_NS = 14_000_000  # faster cameras skip frames
+_PICTURES_AHEAD = 32
 _MAX_GAP_PERIODS = 1.6
 
 
@@ -45,9 +47,22 @@ class Sightings:
 
 def find_sightings(rig: Rig, messages: Iterable[Message], board: Board, start_ns: int) -> list[Sightings]:
     """A camera with both frames and events is calibrated by its frames."""
-    finders = {camera.name: CornerFinder(board) for camera in rig.cameras}
-    painters = {camera.name: EventPictures(camera) for camera in rig.cameras if not camera.has_frames}
+    finders = {name: CornerFinder(board) for name in rig.names}
     found: dict[str, list[tuple[float, np.ndarray]]] = {name: [] for name in rig.names}
+    for name, t_ns, image in read_ahead(_pictures(rig, messages), _PICTURES_AHEAD):
+        if (uv := finders[name].find(image)) is not None:
+            found[name].append(((t_ns - start_ns) / NS_PER_S, uv))
+    for name, seen in found.items():
+        if len(seen) < MIN_SIGHTINGS:
+            raise InputError(
+                f"camera {name} saw the {board.columns}x{board.rows} board {len(seen)} times, "
+                f"and needs {MIN_SIGHTINGS}; check --board and --dictionary, or bring the board nearer"
+            )
+    return [Sightings(*map(np.array, zip(*seen, strict=True))) for seen in found.values()]
+
+
+def _pictures(rig: Rig, messages: Iterable[Message]) -> Iterator[tuple[str, int, np.ndarray]]:
+    painters = {camera.name: EventPictures(camera) for camera in rig.cameras if not camera.has_frames}
     latest_ns: dict[str, int] = {}
     for message in decoded(messages, rig.cameras):
         if isinstance(message, Frame):
@@ -56,16 +71,7 @@ def find_sightings(rig: Rig, messages: Iterable[Message], board: Board, start_ns
             pictures = list(painters[message.camera].push(message))
         else:
             continue
-        name = message.camera
         for t_ns, image in pictures:
-            if name not in latest_ns or t_ns - latest_ns[name] > _SHORTEST_PERIOD_NS:
-                latest_ns[name] = t_ns
-                if (uv := finders[name].find(image)) is not None:
-                    found[name].append(((t_ns - start_ns - rig.cameras[rig.index(name)].late_ns) / NS_PER_S, uv))
-    for name, seen in found.items():
-        if len(seen) < MIN_SIGHTINGS:
-            raise InputError(
-                f"camera {name} saw the {board.columns}x{board.rows} board {len(seen)} times, "
-                f"and needs {MIN_SIGHTINGS}; check --board and --dictionary, or bring the board nearer"
-            )
-    return [Sightings(*map(np.array, zip(*seen, strict=True))) for seen in found.values()]
+            if message.camera not in latest_ns or t_ns - latest_ns[message.camera] > _SHORTEST_PERIOD_NS:
+                latest_ns[message.camera] = t_ns
+                yield message.camera, t_ns, image

@@ -70,7 +70,7 @@ def calibrate(
     recording = inventory.unplaced()
     rig = recording.rig
     fisheyes = [rig.names[rig.index(name)] for name in split_names(fisheye)]
-    sightings = find_sightings(rig, recording.messages(), target, recording.start_ns)
+    sightings = find_sightings(rig, recording.messages(depth=False), target, recording.start_ns)
     order = sorted(range(len(rig.cameras)), key=lambda index: not rig.cameras[index].has_frames)
     cameras = [rig.cameras[index] for index in order]
     fits = calibrate_rig(cameras, [sightings[index] for index in order], target, keep_lenses, keep_times, fisheyes)

@@ -92,7 +92,8 @@ class _Klt:
 
     def add(self, message: Frame | Depth) -> None:
         camera = self._rig.index(message.camera)
-        view = self.poses.at(camera, message.t_ns, message.depth_m if isinstance(message, Depth) else message.image)
+        t_ns = message.t_ns - self._rig.cameras[camera].late_ns
+        view = self.poses.at(camera, t_ns, message.depth_m if isinstance(message, Depth) else message.image)
         before = self._views.get(camera)
         if view is None:
             return

@@ -13,6 +13,7 @@ from mer_tracker_ros.evaluation.views import View, Views
 from mer_tracker_ros.io.recording import Recording
 from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 from mer_tracker_ros.messages import Frame, Transform
+from mer_tracker_ros.sync.decoding import decoded
 
 _SMOOTHING_PX = 1.5
 _NEIGHBOURS, _CONE_RAD = 8, 0.04
@@ -56,7 +57,7 @@ def _views(recording: Recording, name: str) -> Iterator[View]:
     camera, views = recording.rig.cameras[index], Views(recording.rig)
     if not camera.has_frames:
         raise InputError(f"camera {name} has no frames to check the tracks against")
-    for message in recording.messages():
+    for message in decoded(recording.messages(depth=False), [camera]):
         if isinstance(message, Transform):
             views.add(message)
         elif (

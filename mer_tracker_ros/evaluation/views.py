@@ -63,7 +63,7 @@ class RecordedViews(Views):
 
     def __init__(self, recording: "Recording") -> None:
         super().__init__(recording.rig)
-        self._messages, self._arrived_ns = recording.messages(), recording.start_ns
+        self._messages, self._arrived_ns = recording.messages(depth=False), recording.start_ns
 
     def at(self, camera: int, t_ns: int, image: np.ndarray | None = None) -> View | None:
         is_moving = self._rig.cameras[camera].world_from_camera is None

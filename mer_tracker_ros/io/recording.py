@@ -35,11 +35,13 @@ class Recording:
     _source: Source = field(repr=False)
     _static_transforms: list[Transform] = field(repr=False)
 
-    def messages(self, colour: bool = False) -> Iterator[Message]:
+    def messages(self, colour: bool = False, depth: bool = True) -> Iterator[Message]:
         """Streams the span in order of arrival, static transforms first. Frames are grey, or BGR with `colour`."""
         sizes = {camera.name: (camera.height, camera.width) for camera in self.rig.cameras}
-        unsent = self._static_transforms
-        for message in self._source.messages(self.rig, colour):
+        rig, unsent = self.rig, self._static_transforms
+        if not depth:
+            rig = replace(rig, cameras=tuple(replace(camera, has_depth=False) for camera in rig.cameras))
+        for message in self._source.messages(rig, colour):
             if unsent:
                 yield from (replace(edge, arrival_ns=message.arrival_ns) for edge in unsent)
                 unsent = []

@@ -19,6 +19,10 @@ class Span:
     start_ns: int = 0
     duration_ns: int | None = None
 
+    @property
+    def end_ns(self) -> int | None:
+        return None if self.duration_ns is None else self.start_ns + self.duration_ns
+
     def within(self, first_ns: int, last_ns: int) -> tuple[int, int]:
         start_ns = first_ns + self.start_ns
         if start_ns > last_ns:

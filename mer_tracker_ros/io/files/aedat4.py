@@ -38,7 +38,7 @@ class Aedat4Source:
             firsts_ns.setdefault(packet["stream_id"], begin_ns)
             last_ns = max(last_ns, end_ns)
             read_ns = begin_ns - min(firsts_ns.values())
-            if span.duration_ns and read_ns > span.start_ns + span.duration_ns + _INTERLEAVING_NS:
+            if span.end_ns and read_ns > span.end_ns + _INTERLEAVING_NS:
                 break
         if not firsts_ns:
             raise InputError(f"{path} has neither events nor frames")

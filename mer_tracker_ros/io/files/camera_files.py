@@ -19,9 +19,11 @@ from mer_tracker_ros.io.rigs.rig_file import RigFile
 from mer_tracker_ros.io.source import FoundCamera, Span
 from mer_tracker_ros.io.text.tables import seconds_text
 from mer_tracker_ros.messages import Depth, Frame, Message, Transform
+from mer_tracker_ros.read_ahead import read_ahead
 from mer_tracker_ros.rig import Camera, Rig
 
 _BLOCKS_FOR_SIZE = 8
+_IMAGES_AHEAD = 3
 
 
 @dataclass
@@ -38,7 +40,10 @@ class _Frames:
     def messages(self, camera: Camera, start_ns: int, end_ns: int, colour: bool) -> Iterator[Message]:
         wanted = range(bisect.bisect_left(self.times_ns, start_ns), bisect.bisect_right(self.times_ns, end_ns))
         is_depth = isinstance(self.file, DepthImages)
-        for number, image in self.file.images(wanted, colour) if camera.has_depth or not is_depth else ():
+        if is_depth and not camera.has_depth:
+            return
+        # Decoding is slow beside the rest of reading, so each camera does it on a thread of its own.
+        for number, image in read_ahead(self.file.images(wanted, colour), _IMAGES_AHEAD):
             yield (Depth if is_depth else Frame)(camera.name, self.times_ns[number], image, self.times_ns[number])
 
 
@@ -57,7 +62,9 @@ class _Events:
         return self._file.last_ns(None if enough_ns is None else enough_ns + self._late_ns) - self._late_ns
 
     def messages(self, camera: Camera, start_ns: int, end_ns: int, colour: bool) -> Iterator[Message]:
-        blocks = ((t - self._late_ns, x, y, p) for t, x, y, p in self._file.blocks(start_ns + self._late_ns))
+        blocks = self._file.blocks(start_ns + self._late_ns)
+        if self._late_ns:
+            blocks = ((t_ns - self._late_ns, x, y, polarity) for t_ns, x, y, polarity in blocks)
         return event_batches(self._path, camera, blocks, start_ns, end_ns)
 
 
@@ -71,7 +78,7 @@ class FilesSource:
         self._tables: dict[Path, Stamps] = {}
         self._used: set[Path] = set()
         self._streams: dict[str, list[_Frames | _Events]] = {}
-        self._spans_ns: dict[Rig, tuple[int, int]] = {}
+        self._spans_ns: dict[tuple[str, ...], tuple[int, int]] = {}  # by the cameras chosen
         for name, entry in settings.cameras.items():
             late_ns = round((entry.late_ms or 0) * 1e6)
             if (entry.video and entry.images) or not entry.has_files:
@@ -90,20 +97,19 @@ class FilesSource:
             self.cameras.append(camera)
 
     def span_ns(self, rig: Rig) -> tuple[int, int]:
-        if rig not in self._spans_ns:
+        if (chosen := tuple(rig.names)) not in self._spans_ns:
             streams = [(name, stream) for name in rig.names for stream in self._streams[name]]
             first_ns = min(stream.first_ns for _, stream in streams)
             later, later_ns = max(((name, stream.first_ns) for name, stream in streams), key=lambda pair: pair[1])
-            duration_ns = self._span.duration_ns
-            enough_ns = duration_ns and max(first_ns + self._span.start_ns + duration_ns, later_ns)
+            enough_ns = self._span.end_ns and max(first_ns + self._span.end_ns, later_ns)
             lasts_ns = [(stream.last_ns(enough_ns), name) for name, stream in streams]
             if (ended := min(lasts_ns))[0] < later_ns:
                 raise InputError(
                     f"camera {ended[1]} ends at {seconds_text(ended[0])} s, before {later} begins at "
                     f"{seconds_text(later_ns)} s; put their clocks together with late_ms in the rig file"
                 )
-            self._spans_ns[rig] = self._span.within(first_ns, max(lasts_ns)[0])
-        return self._spans_ns[rig]
+            self._spans_ns[chosen] = self._span.within(first_ns, max(lasts_ns)[0])
+        return self._spans_ns[chosen]
 
     def messages(self, rig: Rig, colour: bool) -> Iterator[Message]:
         return in_order_of_arrival(
@@ -141,7 +147,7 @@ class FilesSource:
             if not entry.video or entry.events or len(self._settings.cameras) > 1:
                 raise InputError(f"the rig file's camera {name} needs timestamps")
             video = Video(self._claim(entry.video), None)  # alone, so it need share no clock
-            return _Frames(video, [t_ns - late_ns for t_ns in video.own_times_ns()])
+            return _Frames(video, [t_ns - late_ns for t_ns in video.own_times_ns(self._span.end_ns)])
         path, table_path = self._claim(entry.video or entry.images or Path()), self._folder / table_name
         if table_path not in self._tables:
             self._tables[table_path] = read_timestamps(table_path)

@@ -1,7 +1,6 @@
 """Messages from files that hold decoded events and do not say when anything arrived."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -24,19 +23,21 @@ def event_batches(
     for stored_ns, x, y, polarity in blocks:
         if not len(stored_ns):
             continue
-        t_ns = np.maximum(np.maximum.accumulate(stored_ns), latest_ns)
+        t_ns = stored_ns
+        if t_ns[0] < latest_ns or (t_ns[1:] < t_ns[:-1]).any():
+            t_ns = np.maximum(np.maximum.accumulate(stored_ns), latest_ns)
+            if (fallen := np.flatnonzero((t_ns - stored_ns > _MAX_DISORDER_NS) & (t_ns <= end_ns))).size:
+                before_s, after_s = t_ns[fallen[0]] / 1e9, stored_ns[fallen[0]] / 1e9
+                raise InputError(f"{path}: the events' time falls from {before_s:.6f} s to {after_s:.6f} s")
         latest_ns = t_ns[-1]
-        first, stop = np.searchsorted(t_ns, [start_ns, end_ns + 1])
-        if (fallen := np.flatnonzero(t_ns[:stop] - stored_ns[:stop] > _MAX_DISORDER_NS)).size:
-            before_s, after_s = t_ns[fallen[0]] / 1e9, stored_ns[fallen[0]] / 1e9
-            raise InputError(f"{path}: the events' time falls from {before_s:.6f} s to {after_s:.6f} s")
         if x.max() >= camera.width or y.max() >= camera.height:
             raise InputError(
                 f"{path}: events reach x={x.max()}, y={y.max()} on a {camera.width}x{camera.height} sensor"
             )
-        cuts = first + 1 + np.flatnonzero(np.diff(t_ns[first:stop] // _BATCH_NS))
-        for begin, end in pairwise([first, *cuts.tolist(), stop] if first < stop else []):
-            batch = slice(begin, end)
-            yield Events(camera.name, t_ns[batch], x[batch], y[batch], polarity[batch], int(t_ns[end - 1]))
+        begin, stop = np.searchsorted(t_ns, [start_ns, end_ns + 1]).tolist()
+        while begin < stop:
+            end = min(int(t_ns.searchsorted((t_ns.item(begin) // _BATCH_NS + 1) * _BATCH_NS)), stop)
+            batch, begin = slice(begin, end), end
+            yield Events(camera.name, t_ns[batch], x[batch], y[batch], polarity[batch], t_ns.item(end - 1))
         if latest_ns > end_ns:
             return

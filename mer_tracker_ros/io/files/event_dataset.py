@@ -12,7 +12,7 @@ from mer_tracker_ros.io.arrival import in_order_of_arrival
 from mer_tracker_ros.io.bags.ros_images import DamagedImageError, decode_picture
 from mer_tracker_ros.io.files.decoded import EventArrays, event_batches
 from mer_tracker_ros.io.source import FoundCamera, Span
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message, Transform
 from mer_tracker_ros.rig import Rig
 
@@ -114,7 +114,7 @@ def _event_blocks(path: Path, offset: int = 0) -> Iterator[EventArrays]:
             yield t_ns.copy(), x.astype(np.uint16), y.astype(np.uint16), (polarity > 0).astype(np.uint8)
 
 
-@kernel
+@lean
 def _parse_events(text: np.ndarray, fields: np.ndarray) -> tuple[int, int]:
     """Fills `fields[4, N]` from lines that all end in a newline. Returns the count, and where a fault is or -1.
 

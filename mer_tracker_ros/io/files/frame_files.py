@@ -35,11 +35,16 @@ class Video:
                 self.count = 1 + sum(iter(video.grab, False))
         self.size = image.shape[1], image.shape[0]
 
-    def own_times_ns(self) -> list[int]:
-        """From the first frame on, by the container's stamps, or by its frame rate where they do not rise."""
+    def own_times_ns(self, enough_ns: int | None = None) -> list[int]:
+        """From the first frame to the first after `enough_ns`, by the container's stamps or else its frame rate."""
+        stamps_ms: list[float] = []
         with self._opened() as video:
             rate_hz = video.get(cv2.CAP_PROP_FPS)
-            times_ms = np.array([video.get(cv2.CAP_PROP_POS_MSEC) for _ in iter(video.grab, False)])
+            while video.grab():
+                stamps_ms.append(video.get(cv2.CAP_PROP_POS_MSEC))
+                if enough_ns is not None and 1e6 * (stamps_ms[-1] - stamps_ms[0]) > enough_ns:
+                    break
+        times_ms = np.array(stamps_ms)
         if (np.diff(times_ms) <= 0).any():
             if not rate_hz > 0:
                 raise InputError(f"{self._path} does not say when its frames were taken; give timestamps in a rig file")

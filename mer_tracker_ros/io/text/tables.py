@@ -38,11 +38,12 @@ class Row:
         return self.cells.get(column, "")
 
     def number(self, column: str) -> Decimal:
-        text = unicodedata.normalize("NFKC", self.text(column)).replace("\N{MINUS SIGN}", "-")
-        if grouped := _GROUPED.fullmatch(text):
-            text = text.replace(grouped[1], "")
-        if not _NUMBER.fullmatch(text):
-            raise self.error(f"{column} is {text!r}, not a plain number" if text else f"{column} is empty")
+        if not _NUMBER.fullmatch(text := self.text(column)):
+            text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+            if grouped := _GROUPED.fullmatch(text):
+                text = text.replace(grouped[1], "")
+            if not _NUMBER.fullmatch(text):
+                raise self.error(f"{column} is {text!r}, not a plain number" if text else f"{column} is empty")
         for mark in ".,":
             if mark in text and self.table.first_fraction.setdefault(mark, text) and len(self.table.first_fraction) > 1:
                 point, comma = (self.table.first_fraction[mark] for mark in ".,")

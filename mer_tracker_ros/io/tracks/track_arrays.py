@@ -94,10 +94,12 @@ class TrackArrays:
         """Ids come out sorted. A source that can be read twice is, so that only the arrays are ever in memory."""
         kept: list[Tracks] | None = [] if isinstance(ticks, Iterator) else None
         seen: set[int] = set()
-        t_ns = []
+        t_ns, previous_id_bytes = [], b""
         for tick in ticks:
             header = header or TrackHeader(dimensions=tick.position.shape[1])
-            seen.update(tick.ids.tolist())
+            if (id_bytes := tick.ids.tobytes()) != previous_id_bytes:
+                seen.update(tick.ids.tolist())
+                previous_id_bytes = id_bytes
             t_ns.append(tick.t_ns)
             if dense_bytes(len(t_ns), len(seen), header.dimensions) > MAX_DENSE_BYTES:
                 raise InputError(
@@ -112,7 +114,7 @@ class TrackArrays:
         cov = np.full((*shape, header.dimensions), np.nan, np.float32)
         visible, state = np.zeros(shape[:2], bool), np.zeros(shape[:2], np.uint8)
         for row, tick in zip(range(len(t_ns)), ticks if kept is None else kept, strict=False):
-            at = row, np.searchsorted(ids, tick.ids)
+            at = row, slice(None) if np.array_equal(ids, tick.ids) else np.searchsorted(ids, tick.ids)
             position[at], velocity[at], cov[at] = tick.position, tick.velocity, tick.cov
             visible[at], state[at] = tick.visible, tick.state
         return cls(header, np.array(t_ns, np.int64), ids, position, velocity, cov, visible, state)
