@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -17,13 +19,20 @@ from mer_tracker_ros.cli.main import main
 from mer_tracker_ros.evaluation import suite
 from mer_tracker_ros.evaluation.colours import track_colours
 from mer_tracker_ros.evaluation.feature_age import read_pixel_tracks
+from mer_tracker_ros.evaluation.klt import klt_tracks
+from mer_tracker_ros.evaluation.left_out import score_left_out
 from mer_tracker_ros.evaluation.render import render_pictures
 from mer_tracker_ros.evaluation.report import write_report
 from mer_tracker_ros.evaluation.results import result_against
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.evaluation.viewer import trail_lines
+from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.io.recording import open_recording
 from mer_tracker_ros.io.track_files import TrackHeader, open_track_writer
+from mer_tracker_ros.messages import Transform
+from mer_tracker_ros.sync.decoding import decoded
+
+LATE_NS = 20_000_000
 
 
 @pytest.fixture
@@ -134,6 +143,11 @@ def test_resuming_reuses_only_what_still_holds(run, small_suite, tmp_path, monke
     with (small_suite / "b/bag/metadata.yaml").open("a") as file:
         file.write("\n")
     assert new_jobs() == "b"
+    learned = "--tracker", "gmae", "--weights", tmp_path / "weights"
+    (tmp_path / "weights").mkdir()
+    for content, expected in ("first", "abc"), ("first", ""), ("retrained", "abc"):
+        (tmp_path / "weights/gmae.safetensors").write_text(content)
+        assert new_jobs(*learned) == expected
     for module in "suite", "scene_run":
         monkeypatch.setattr(f"mer_tracker_ros.evaluation.{module}.code_fingerprint", lambda: "edited")
     assert new_jobs() == "abc"
@@ -196,6 +210,32 @@ def test_a_moving_rig_is_drawn_and_exported_where_its_cameras_are(run, tiny_scen
     run("export", save("a.npz", tracks), "a.txt", "--recording", scene, "--camera", "event0")
     t_ns, exported_uv = read_pixel_tracks(Path("a.txt"))[id_]
     assert exported_uv[t_ns == truth.t_ns[tick]][0] == pytest.approx(uv, abs=0.1)
+
+
+def test_late_ms_is_taken_off_for_pictures_the_baseline_and_a_left_out_camera(tiny_rig):
+    """The same messages, stamped late, give the same results once the rig says so."""
+    recording, tracks = open_recording(tiny_rig / "bag"), exact(tiny_rig)
+    late_rig = replace(recording.rig, cameras=tuple(replace(c, late_ns=LATE_NS) for c in recording.rig.cameras))
+
+    def late_messages(*options, **named):
+        for message in decoded(recording.messages(*options, **named), recording.rig.cameras):
+            yield message if isinstance(message, Transform) else replace(message, t_ns=message.t_ns + LATE_NS)
+
+    late = SimpleNamespace(rig=late_rig, start_ns=recording.start_ns, end_ns=recording.end_ns, messages=late_messages)
+    pictures = [next(islice(render_pictures(one, tracks, 1, ["rgb1", "event0"]), 6, None)) for one in (recording, late)]
+    assert np.array_equal(*pictures)
+    assert score_left_out(recording, "rgb1", tracks) == score_left_out(late, "rgb1", tracks)
+    queries = read_queries(tiny_rig / "queries.csv")
+    on_time, corrected = (list(klt_tracks(one, queries))[-1].position for one in (recording, late))
+    assert np.array_equal(on_time, corrected)
+
+
+def test_a_video_is_not_rendered_over_itself(run, tiny_davis):
+    run("render", tiny_davis, save("a.npz", exact(tiny_davis, "davis0")), "--speed", 2)
+    before = Path("tracks.mp4").read_bytes()
+    run("track", "tracks.mp4", "--duration", 0.05)
+    run("render", "tracks.mp4", "tracks.mcap", fails="is the recording itself")
+    assert Path("tracks.mp4").read_bytes() == before
 
 
 def test_exports_hold_every_sample(run, tiny_rig, tmp_path):

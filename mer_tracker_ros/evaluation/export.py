@@ -24,6 +24,7 @@ _PLY_PROPERTIES = {"x": "float", "y": "float", "z": "float", "red": "uchar", "gr
 _PLY_PROPERTIES |= {"t": "double", "id": "double", "visible": "uchar"}
 _PLY_TYPES = {"float": "<f4", "double": "<f8", "uchar": "u1"}
 _PLY_VERTEX = np.dtype([(name, _PLY_TYPES[kind]) for name, kind in _PLY_PROPERTIES.items()])
+_STATE_NAMES = np.array([*(state.name.lower() for state in TrackState), ""])
 
 
 def export_tracks(
@@ -48,8 +49,11 @@ def export_tracks(
         else:
             pixels = _projected(tracks, recording, camera) if recording and camera else _followed(tracks)
             for t_ns, ids, uv in pixels:
-                t = seconds_text(t_ns)
-                file.writelines(f"{id_} {t} {u:.3f} {v:.3f}\n".encode() for id_, (u, v) in zip(ids, uv, strict=True))
+                file.write(_lines(f"%d {seconds_text(t_ns)} %.3f %.3f\n", ids, *uv.T).encode())
+
+
+def _lines(layout: str, *columns: np.ndarray) -> str:
+    return "".join(map(layout.__mod__, zip(*(column.tolist() for column in columns), strict=True)))
 
 
 def _write_csv(file: IO[bytes], ticks: Iterable[Tracks], dimensions: int) -> None:
@@ -57,22 +61,31 @@ def _write_csv(file: IO[bytes], ticks: Iterable[Tracks], dimensions: int) -> Non
     covariances = [f"cov_{axes[row]}{axes[column]}" for row, column in zip(rows, columns, strict=True)]
     numbers = [*axes, *(f"v{axis}" for axis in axes), *covariances]
     file.write(f"id,t,{','.join(numbers)},visible,state\n".encode())
-    line, states = "%d,%s," + "%.8g," * len(numbers) + "%d,%s\n", {state: state.name.lower() for state in TrackState}
     for tick in ticks:
-        t, values = seconds_text(tick.t_ns), np.hstack([tick.position, tick.velocity, tick.cov[:, rows, columns]])
-        samples = zip(tick.ids.tolist(), values.tolist(), tick.visible.tolist(), tick.state.tolist(), strict=True)
-        text = "".join(line % (id_, t, *row, visible, states.get(state, "")) for id_, row, visible, state in samples)
+        layout = f"%d,{seconds_text(tick.t_ns)},{'%.8g,' * len(numbers)}%d,%s\n"
+        values = *tick.position.T, *tick.velocity.T, *tick.cov[:, rows, columns].T
+        text = _lines(layout, tick.ids, *values, tick.visible, _STATE_NAMES.take(tick.state.astype(int), mode="clip"))
         file.write(text.replace("nan", "").encode())
 
 
 def _write_ply(file: IO[bytes], ticks: Iterable[Tracks]) -> None:
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {sum(_is_followed(t).sum() for t in ticks)}"]
-    header += [f"property {kind} {name}" for name, kind in _PLY_PROPERTIES.items()]
-    file.write("\n".join([*header, "end_header\n"]).encode())
+    """The count is known last, so the header is written twice; a comment takes up the room for its digits."""
+
+    def header(count: int) -> bytes:
+        lines = ["ply", "format binary_little_endian 1.0", f"comment {'-' * (20 - len(str(count)))}"]
+        lines += [f"element vertex {count}", *(f"property {kind} {name}" for name, kind in _PLY_PROPERTIES.items())]
+        return "\n".join([*lines, "end_header\n"]).encode()
+
+    count = 0
+    file.write(header(count))
     for tick in ticks:
-        t_s = np.full(len(tick.ids), tick.t_ns / NS_PER_S)
-        columns = [*tick.position.T, *track_colours(tick.ids).T, t_s, tick.ids, tick.visible]
-        file.write(np.rec.fromarrays(columns, _PLY_VERTEX)[_is_followed(tick)].tobytes())
+        vertices = np.empty(len(tick.ids), _PLY_VERTEX)
+        columns = [*tick.position.T, *track_colours(tick.ids).T, tick.t_ns / NS_PER_S, tick.ids, tick.visible]
+        for name, column in zip(_PLY_PROPERTIES, columns, strict=True):
+            vertices[name] = column
+        count += file.write(vertices[_is_followed(tick)].data) // _PLY_VERTEX.itemsize
+    file.seek(0)
+    file.write(header(count))
 
 
 def _is_followed(tick: Tracks) -> np.ndarray:

@@ -20,7 +20,7 @@ def content_fingerprint(path: Path) -> str:
 @cache
 def code_fingerprint() -> str:
     """From the sources and weights, as the version number does not change with every edit."""
-    files = [*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.onnx"), *_PACKAGE.rglob("*.safetensors")]
+    files = [*_PACKAGE.rglob("*.py"), *filter(Path.is_file, _PACKAGE.glob("weights/**/*"))]
     return f"{_digest(_PACKAGE, files)} {np.__version__} {numba.__version__} {cv2.__version__}"
 
 

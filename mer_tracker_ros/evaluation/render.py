@@ -17,6 +17,7 @@ from mer_tracker_ros.io.recording import Recording
 from mer_tracker_ros.io.tracks.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.io.tracks.track_stream import TrackStream
 from mer_tracker_ros.messages import NS_PER_S, Events, Frame, Tracks, Transform
+from mer_tracker_ros.read_ahead import read_ahead
 from mer_tracker_ros.sync.decoding import decoded
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ _CODECS = {".mp4": "mp4v", ".webm": "VP80"}
 _MAX_WIDTH_PX, _TILE_WIDTH_PX = 1920, 640
 _PATIENCE_NS = 100_000_000  # a picture waits this long for frames that are still on their way
 _TICK_WINDOW_NS = 400_000_000
+_PICTURES_AHEAD, _MESSAGES_AHEAD = 3, 64
 _MIN_SPEED, _MAX_SPEED = 0.001, 100
 
 
@@ -40,9 +42,11 @@ def render_video(
     path, count, video = Path(path), 0, cv2.VideoWriter()
     if path.suffix.lower() not in _CODECS:
         raise InputError(f"{path}: a video's name must end in {' or '.join(_CODECS)}")
+    if path.exists() and path.samefile(recording.path):
+        raise InputError(f"{path} is the recording itself; choose another output")
     with replacing(path) as temporary:
         try:
-            for picture in render_pictures(recording, tracks, speed, cameras):
+            for picture in read_ahead(render_pictures(recording, tracks, speed, cameras), _PICTURES_AHEAD):
                 if not count:
                     codec = cv2.VideoWriter.fourcc(*_CODECS[path.suffix.lower()])
                     video.open(str(temporary), codec, VIDEO_FPS, picture.shape[1::-1])
@@ -74,7 +78,8 @@ def render_pictures(
     frame_tiles = {camera.name: FrameTile(camera) for camera in shown if camera.has_frames}
     event_tiles = {camera.name: EventTile(camera) for camera in shown if camera.has_events}
     tiles, views = [*frame_tiles.values(), *event_tiles.values(), *_gaussian_tiles(recording, header)], Views(rig)
-    messages, arrived_ns = decoded(recording.messages(colour=True), shown), recording.start_ns
+    messages = read_ahead(decoded(recording.messages(colour=True, depth=False), shown), _MESSAGES_AHEAD)
+    mosaic, arrived_ns = _Mosaic(recording, tiles, views), recording.start_ns
     for t_ns, recent in _moments(recording, tracks, speed * NS_PER_S / VIDEO_FPS):
         while arrived_ns <= t_ns + _PATIENCE_NS and (message := next(messages, None)) is not None:
             arrived_ns = message.arrival_ns or arrived_ns
@@ -84,7 +89,7 @@ def render_pictures(
                 frame_tiles[message.camera].add(message.t_ns, message.image, t_ns)
             elif isinstance(message, Events) and message.camera in event_tiles:
                 event_tiles[message.camera].add(message, t_ns)
-        yield _mosaic(recording, tiles, views, recent, t_ns)
+        yield mosaic.at(t_ns, recent)
 
 
 def _gaussian_tiles(recording: Recording, header: TrackHeader) -> list[Tile]:
@@ -121,15 +126,25 @@ def _moments(
             return
 
 
-def _mosaic(recording: Recording, tiles: list[Tile], views: Views, recent: TrackArrays, t_ns: int) -> np.ndarray:
-    columns = math.ceil(math.sqrt(len(tiles)))
-    width = min(_TILE_WIDTH_PX, _MAX_WIDTH_PX // columns) // 2 * 2  # codecs want even sizes
-    height = math.ceil(width * min(max(tile.camera.height / tile.camera.width for tile in tiles), 1) / 2) * 2
-    mosaic = np.zeros((math.ceil(len(tiles) / columns) * height, columns * width, 3), np.uint8)
-    for number, tile in enumerate(tiles):
-        image_ns, image = tile.image_at(t_ns)
-        view = views.at(recording.rig.index(tile.camera.name), image_ns, image)
-        picture = tile.draw(image, view, recent, (image_ns - recording.start_ns) / NS_PER_S, (width, height))
-        top, left = number // columns * height, number % columns * width
-        mosaic[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
-    return mosaic
+class _Mosaic:
+    def __init__(self, recording: Recording, tiles: list[Tile], views: Views) -> None:
+        self._recording, self._tiles, self._views = recording, tiles, views
+        self._columns = math.ceil(math.sqrt(len(tiles)))
+        width = min(_TILE_WIDTH_PX, _MAX_WIDTH_PX // self._columns) // 2 * 2  # codecs want even sizes
+        height = math.ceil(width * min(max(tile.camera.height / tile.camera.width for tile in tiles), 1) / 2) * 2
+        self._room = width, height
+        self._picture = np.zeros((math.ceil(len(tiles) / self._columns) * height, self._columns * width, 3), np.uint8)
+        self._shown: dict[Tile, np.ndarray] = {}
+
+    def at(self, t_ns: int, recent: TrackArrays) -> np.ndarray:
+        """A tile whose frame is still the same is not drawn again."""
+        for number, tile in enumerate(self._tiles):
+            image_ns, image = tile.image_at(t_ns)
+            if self._shown.get(tile) is image:
+                continue
+            self._shown[tile] = image
+            view = self._views.at(self._recording.rig.index(tile.camera.name), image_ns, image)
+            drawn = tile.draw(image, view, recent, (image_ns - self._recording.start_ns) / NS_PER_S, self._room)
+            top, left = number // self._columns * self._room[1], number % self._columns * self._room[0]
+            self._picture[top : top + drawn.shape[0], left : left + drawn.shape[1]] = drawn
+        return self._picture.copy()

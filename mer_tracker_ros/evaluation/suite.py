@@ -60,10 +60,9 @@ def evaluate(
     _check(scenes, runs, files, protocol)
     fingerprint = cache(_fingerprint)
     jobs, places = {}, {}
-    weights = sorted(Path(protocol.config.weights).expanduser().glob("*.onnx")) if protocol.config.weights else []
-    if protocol.config.fusion_weights:
-        path = Path(protocol.config.fusion_weights).expanduser()
-        weights += sorted(path.glob("mer_*")) if path.is_dir() else [path]
+    given = [Path(name).expanduser() for name in (protocol.config.weights, protocol.config.fusion_weights) if name]
+    weights = [file for path in given for file in (sorted(path.glob("*")) if path.is_dir() else [path])]
+    weights = [file for file in weights if file.is_file()]
     for name, scene in scenes.items():
         for run in dict.fromkeys([*files, *runs]):
             file = _track_file(files[run], name, len(scenes)) if run in files else None

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from mer_tracker_ros.evaluation.colours import track_colours
+from mer_tracker_ros.evaluation.marks import draw_marks
 from mer_tracker_ros.evaluation.resampling import positions_at
 from mer_tracker_ros.evaluation.views import View
 from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
@@ -14,8 +15,7 @@ from mer_tracker_ros.messages import Events, TrackState
 from mer_tracker_ros.rig import Camera
 
 _TRAIL_NS, _EVENT_WINDOW_NS = 60_000_000, 5_000_000
-_NO_EVENT_GREY, _EVENT_GREYS = 70, np.array([0, 190], np.uint8)
-_SUBPIXEL_BITS = 4
+_NO_EVENT_GREY, _BRIGHTER_GREY = 70, 190  # a darker event is black
 
 
 class Tile(ABC):
@@ -85,7 +85,8 @@ class EventTile(Tile):
             if events.t_ns[0] > window_ns[1]:
                 break
             inside = slice(*np.searchsorted(events.t_ns, window_ns))
-            image[events.y[inside], events.x[inside]] = _EVENT_GREYS[events.polarity[inside]]
+            pixels = events.y[inside].astype(np.intp) * self.camera.width + events.x[inside]
+            image.reshape(-1)[pixels] = events.polarity[inside] * np.uint8(_BRIGHTER_GREY)
         return t_ns, image
 
 
@@ -95,10 +96,7 @@ def _draw_tracks(picture: np.ndarray, view: View, tracks: TrackArrays, scale: fl
     if not len(trail.t_ns):
         return
     uv = view.pixels(np.concatenate([trail.position, positions_at(tracks, view.t_ns)[None]]))
-    inside = view.contains(uv)
-    fixed_point = (((np.where(inside[..., None], uv, 0) + 0.5) * scale - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32)
-    colours = track_colours(tracks.ids)[:, ::-1].tolist()
-    for n in np.flatnonzero(inside[-1] & (trail.state[-1] != TrackState.LOST)):
-        path, thickness = fixed_point[inside[:, n], n], cv2.FILLED if trail.visible[-1, n] else 1
-        cv2.polylines(picture, [path], False, colours[n], 1, cv2.LINE_AA, _SUBPIXEL_BITS)
-        cv2.circle(picture, path[-1].tolist(), 40, colours[n], thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+    uv = np.where(view.contains(uv)[..., None], (uv + 0.5) * scale - 0.5, np.nan)
+    shown = np.isfinite(uv[-1, :, 0]) & (trail.state[-1] != TrackState.LOST)
+    paths = np.ascontiguousarray(uv[:, shown].swapaxes(0, 1), np.float64)
+    draw_marks(picture, paths, track_colours(tracks.ids[shown])[:, ::-1].copy(), trail.visible[-1, shown])

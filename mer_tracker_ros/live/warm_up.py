@@ -8,6 +8,7 @@ import numpy as np
 
 from mer_tracker_ros.codecs.decoder import ENCODINGS, EventDecoder
 from mer_tracker_ros.config import Config
+from mer_tracker_ros.evaluation.marks import draw_marks
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.bags.ros_images import decode_depth
 from mer_tracker_ros.messages import Transform
@@ -34,6 +35,7 @@ def warm_up_any_rig() -> None:
     for encoding in ENCODINGS:
         EventDecoder(encoding, 1, 1).decode(b"")
     decode_depth(SimpleNamespace(format="16UC1; compressedDepth rvl", data=_ONE_RVL_PIXEL))
+    draw_marks(np.zeros((1, 1, 3), np.uint8), np.zeros((1, 1, 2)), np.zeros((1, 3), np.uint8), np.ones(1, bool))
     moving = TransformTree()
     for t_ns, pose in enumerate((np.eye(4), np.diag([-1.0, -1, 1, 1]))):
         moving.add(Transform("world", "a", pose, t_ns))
