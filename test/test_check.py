@@ -42,6 +42,8 @@ def test_a_sound_rig_passes(check, tiny_rig):
     status, rows, err = check(tiny_rig / "bag", "--queries", tiny_rig / "queries.csv")
     assert (status, err) == (0, "")
     assert [row[-1] for row in rows if row[0].startswith("rgb")][-4:] == ["no fault found"] * 4
+    longest_gaps_ms = [float(row[7]) for row in rows if row[2:3] == ["events"]]
+    assert len(longest_gaps_ms) == 2 and max(longest_gaps_ms) < 3  # packets are 1 ms long
 
 
 def test_names_stay_plain_text(check, tmp_path):

@@ -15,7 +15,10 @@ from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from mer_tracker_ros.io.recording import Inventory, Recording
+    from mer_tracker_ros.messages import Message
     from mer_tracker_ros.rig import Rig
     from mer_tracker_ros.sync.synchronizer import Synchronizer
     from mer_tracker_ros.sync.vitals import StreamVitals
@@ -52,11 +55,11 @@ def check(
     if obstacle or recording.rig.dimensions == 2:
         synchronizer = _listened_to(recording)
     else:
-        run = TrackingRun(recording, queries, Config())
-        for _ in run.ticks():
+        tracker = TrackingRun(recording, queries, Config()).tracker
+        assert isinstance(tracker, Tracker)
+        for _ in tracker.run(_one_by_one(recording, tracker.synchronizer)):
             pass
-        assert isinstance(run.tracker, Tracker)
-        synchronizer, errors = run.tracker.synchronizer, run.tracker.calibration_errors()
+        synchronizer, errors = tracker.synchronizer, tracker.calibration_errors()
     print(f"{length_s(recording):.2f} s of {recording.path}\n")
     print(table_text(_stream_rows(recording.rig, synchronizer)), end="\n\n")
     if clocks := _clock_rows(recording.rig, synchronizer):
@@ -82,10 +85,16 @@ def _listened_to(recording: "Recording") -> "Synchronizer":
 
     cameras = (replace(c, lens=Lens(1, 1, 0, 0), world_from_camera=np.eye(4)) for c in recording.rig.cameras)
     synchronizer = Synchronizer(replace(recording.rig, cameras=tuple(cameras)), Config())
-    for message in recording.messages():
+    for message in _one_by_one(recording, synchronizer):
         list(synchronizer.push(message))
-        synchronizer.decode_held()  # so that each packet is timed on its own
     return synchronizer
+
+
+def _one_by_one(recording: "Recording", synchronizer: "Synchronizer") -> "Iterator[Message]":
+    """Packets are otherwise decoded and timed in groups, which would show as gaps."""
+    for message in recording.messages():
+        yield message
+        synchronizer.decode_held()
 
 
 def _stream_rows(rig: "Rig", synchronizer: "Synchronizer") -> list[list[str]]:
