@@ -73,6 +73,10 @@ def run_jobs(
     return {name: (_record(folder / name) or {})["result"] for name in jobs}
 
 
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _identity(work: Work, settings: dict[str, Any]) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "work": f"{work.__module__}.{work.__name__}", "settings": settings}
 
@@ -113,8 +117,7 @@ def _run(task: _Task) -> Path:
 
 
 def _on_this_machine(tasks: list[_Task], workers: int | None) -> Generator[Path, None, None]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(workers or cores, len(tasks))
+    workers = min(workers or core_count(), len(tasks))
     if workers <= 1:
         yield from map(_run, tasks)
         return

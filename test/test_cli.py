@@ -112,7 +112,7 @@ def test_bad_input_gets_one_line_and_harms_nothing(folder, run, line, queries, c
 def test_bench_times_the_stages_and_both_trackers(folder, run):
     status, out, _ = run("bench bag --queries queries.csv --repeat 2")
     assert status == 0
-    for row in (r"Start-up +[\d.]+ s", r"Peak memory +\d\d+ MB", r"reading +[\d.]+ +\d+%"):
+    for row in (r"Start-up +[\d.]+ s", r"Peak memory +\d\d+ MB", r"reading and synchronizer +[\d.]+ +\d+%"):
         assert re.search(f"^{row}$", out, re.MULTILINE)
     assert re.findall(r"^(.+?) +[\d.]+ +[\d.]+ +[\d.]+x +2$", out, re.MULTILINE) == [
         "mer-tracker",

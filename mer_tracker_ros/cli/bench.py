@@ -1,6 +1,5 @@
 """mer-tracker bench"""
 
-import os
 import sys
 import time
 from collections.abc import Iterable
@@ -41,6 +40,7 @@ def bench(
     """Time each stage on a recording, beside the KLT + triangulation baseline."""
     first, start_up_s = start_run(source, queries, config)
     from mer_tracker_ros.api import TrackingRun
+    from mer_tracker_ros.jobs import core_count
 
     recording, chosen, header = first.recording, first.queries, first.header
     runs = [_time_tracker(first)]
@@ -60,7 +60,7 @@ def bench(
 
     seconds = length_s(recording)
     print(f"Cameras      {describe_cameras(recording)}")
-    print(f"Recording    {seconds:.2f} s, tracked at {config.rate:g} Hz on {_core_count()} cores")
+    print(f"Recording    {seconds:.2f} s, tracked at {config.rate:g} Hz on {core_count()} cores")
     print(f"Start-up     {start_up_s:.2f} s")
     print(f"Peak memory  {peak_mb:.0f} MB")
     print(f"\n{'Stage':<24}{'CPU s':>8}{'Share':>8}")
@@ -97,7 +97,3 @@ def _peak_memory_mb() -> float:
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
-def _core_count() -> int | None:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -13,15 +13,22 @@ if TYPE_CHECKING:
     from mer_tracker_ros.api import TrackingRun
     from mer_tracker_ros.io.recording import Recording
 
+_RARE_COLLECTIONS = 100_000
+
 
 def start_run(source: RecordingOptions, queries: "Path | None", config: Config) -> tuple["TrackingRun", float]:
     """A run that is ready to go, and the seconds of start-up."""
     began = time.perf_counter() - time.process_time()  # until now the process has only imported, on one thread
-    from mer_tracker_ros.api import TrackingRun
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_RARE_COLLECTIONS)  # nearly all that start-up makes lives to the end
+    try:
+        from mer_tracker_ros.api import TrackingRun
 
-    run = TrackingRun(source.open(), queries, config)
-    run.tracker.warm_up()
-    gc.freeze()  # or each full collection would walk all of Numba
+        run = TrackingRun(source.open(), queries, config)
+        run.tracker.warm_up()
+        gc.freeze()  # or each full collection would walk all of Numba
+    finally:
+        gc.set_threshold(*thresholds)
     return run, time.perf_counter() - began
 
 
