@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 from mer_tracker_ros import Camera, Config, Frame, Query, Rig, TrackArrays, open_recording
-from mer_tracker_ros.evaluation.klt import klt_tracks
+from mer_tracker_ros.evaluation.baseline.klt import klt_tracks
 from mer_tracker_ros.evaluation.metrics import score_2d
 from mer_tracker_ros.evaluation.resampling import positions_at
 from mer_tracker_ros.evaluation.truth import Truth

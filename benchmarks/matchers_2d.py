@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 from mer_tracker_ros import Config, TrackArrays, Tracker
-from mer_tracker_ros.evaluation.klt import klt_tracks
+from mer_tracker_ros.evaluation.baseline.klt import klt_tracks
 from mer_tracker_ros.evaluation.metrics import score_2d
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.tracks.track_arrays import TrackHeader

@@ -17,15 +17,15 @@ import pytest
 
 from mer_tracker_ros.cli.main import main
 from mer_tracker_ros.evaluation import suite
-from mer_tracker_ros.evaluation.colours import track_colours
+from mer_tracker_ros.evaluation.baseline.klt import klt_tracks
 from mer_tracker_ros.evaluation.feature_age import read_pixel_tracks
-from mer_tracker_ros.evaluation.klt import klt_tracks
 from mer_tracker_ros.evaluation.left_out import score_left_out
-from mer_tracker_ros.evaluation.render import render_pictures
+from mer_tracker_ros.evaluation.pictures.colours import track_colours
+from mer_tracker_ros.evaluation.pictures.render import render_pictures
+from mer_tracker_ros.evaluation.pictures.viewer import trail_lines
 from mer_tracker_ros.evaluation.report import write_report
 from mer_tracker_ros.evaluation.results import result_against
 from mer_tracker_ros.evaluation.truth import Truth
-from mer_tracker_ros.evaluation.viewer import trail_lines
 from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.io.recording import open_recording
 from mer_tracker_ros.io.track_files import TrackHeader, open_track_writer

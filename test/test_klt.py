@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.evaluation.klt import klt_tracks
+from mer_tracker_ros.evaluation.baseline.klt import klt_tracks
+from mer_tracker_ros.evaluation.baseline.triangulation import agreeing_rays, intersect
 from mer_tracker_ros.evaluation.metrics import score_3d
-from mer_tracker_ros.evaluation.triangulation import agreeing_rays, intersect
 from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.queries import read_queries

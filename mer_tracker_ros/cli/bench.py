@@ -51,7 +51,7 @@ def bench(
     timings = {"mer-tracker": timing}
 
     if any(camera.has_frames for camera in recording.rig.cameras):
-        from mer_tracker_ros.evaluation.klt import klt_tracks
+        from mer_tracker_ros.evaluation.baseline.klt import klt_tracks
 
         started = (tracks for tracks in klt_tracks(recording, chosen, config) if len(tracks.ids))
         _time(islice(started, round(_BASELINE_WARM_UP_S * config.rate)), header)  # loads its kernels

@@ -23,7 +23,7 @@ def demo(
     from rich.console import Console
 
     from mer_tracker_ros.evaluation import suite
-    from mer_tracker_ros.evaluation.render import render_video
+    from mer_tracker_ros.evaluation.pictures.render import render_video
     from mer_tracker_ros.io.recording import open_recording
     from mer_tracker_ros.io.track_files import open_tracks
     from mer_tracker_ros.jobs import run_jobs

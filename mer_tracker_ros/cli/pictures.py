@@ -31,7 +31,7 @@ def render(
     """Write a video of tracks over every frame and event view."""
     from rich.console import Console
 
-    from mer_tracker_ros.evaluation.render import VIDEO_FPS, render_video
+    from mer_tracker_ros.evaluation.pictures.render import VIDEO_FPS, render_video
     from mer_tracker_ros.io.track_files import open_tracks
 
     ticks = open_tracks(tracks)
@@ -49,7 +49,7 @@ def view(
     speed: _Speed = 0.2,
 ) -> None:
     """Open 3D tracks and cameras in a window. Needs the `view` extra."""
-    from mer_tracker_ros.evaluation.viewer import show
+    from mer_tracker_ros.evaluation.pictures.viewer import show
     from mer_tracker_ros.io.track_files import open_tracks, read_tracks
 
     first = next(iter(open_tracks(tracks)), None)

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.evaluation.colours import track_colours
+from mer_tracker_ros.evaluation.pictures.colours import track_colours
 from mer_tracker_ros.io.atomic import replacing
 from mer_tracker_ros.io.text.tables import seconds_text
 from mer_tracker_ros.io.tracks.track_arrays import TrackArrays

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.evaluation.baseline.klt import klt_tracks
 from mer_tracker_ros.evaluation.feature_age import feature_age, pixel_tracks, read_pixel_tracks
 from mer_tracker_ros.evaluation.fingerprint import code_fingerprint
-from mer_tracker_ros.evaluation.klt import klt_tracks
 from mer_tracker_ros.evaluation.left_out import score_left_out
 from mer_tracker_ros.evaluation.resampling import FILLINGS, at_frame_rate
 from mer_tracker_ros.evaluation.results import Result, drawn_paths, result_against

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mer_tracker_ros.evaluation.tiles import EventTile, FrameTile
+from mer_tracker_ros.evaluation.pictures.tiles import EventTile, FrameTile
 from mer_tracker_ros.evaluation.views import View
 from mer_tracker_ros.io.tracks.track_arrays import TrackArrays, TrackHeader
 from mer_tracker_ros.messages import NS_PER_S, Tracks

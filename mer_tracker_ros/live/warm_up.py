@@ -8,7 +8,7 @@ import numpy as np
 
 from mer_tracker_ros.codecs.decoder import ENCODINGS, EventDecoder
 from mer_tracker_ros.config import Config
-from mer_tracker_ros.evaluation.marks import draw_marks
+from mer_tracker_ros.evaluation.pictures.marks import draw_marks
 from mer_tracker_ros.geometry.lens import Lens
 from mer_tracker_ros.io.bags.ros_images import decode_depth
 from mer_tracker_ros.messages import Transform

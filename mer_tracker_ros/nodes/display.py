@@ -11,7 +11,7 @@ from sensor_msgs.msg import PointCloud2, PointField
 from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
 
-from mer_tracker_ros.evaluation.colours import track_colours
+from mer_tracker_ros.evaluation.pictures.colours import track_colours
 from mer_tracker_ros.io.tracks.track_message import deserialize
 from mer_tracker_ros.live.settings import DisplaySettings
 from mer_tracker_ros.messages import NS_PER_S, Tracks, TrackState

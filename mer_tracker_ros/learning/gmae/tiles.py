@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import torch
 
-from mer_tracker_ros.evaluation.tiles import FrameTile, Tile
+from mer_tracker_ros.evaluation.pictures.tiles import FrameTile, Tile
 from mer_tracker_ros.io.recording import Recording
 from mer_tracker_ros.learning.gmae.footage import network_frame
 from mer_tracker_ros.learning.gmae.gaussians import Splats

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.evaluation.tiles import EventTile, FrameTile, Tile
+from mer_tracker_ros.evaluation.pictures.tiles import EventTile, FrameTile, Tile
 from mer_tracker_ros.evaluation.views import Views
 from mer_tracker_ros.io.atomic import replacing
 from mer_tracker_ros.io.recording import Recording

@@ -12,8 +12,8 @@ import numpy as np
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.evaluation.klt_views import corners, flow, point_from_depth, point_from_stereo
-from mer_tracker_ros.evaluation.triangulation import agreeing_rays, intersect
+from mer_tracker_ros.evaluation.baseline.klt_views import corners, flow, point_from_depth, point_from_stereo
+from mer_tracker_ros.evaluation.baseline.triangulation import agreeing_rays, intersect
 from mer_tracker_ros.evaluation.views import View, Views
 from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Query, Tracks, TrackState, Transform
 from mer_tracker_ros.rig import Rig

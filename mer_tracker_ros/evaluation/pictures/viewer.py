@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.evaluation.colours import track_colours
+from mer_tracker_ros.evaluation.pictures.colours import track_colours
 from mer_tracker_ros.evaluation.views import RecordedViews, View
 from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
 from mer_tracker_ros.messages import NS_PER_S, TrackState

@@ -6,8 +6,8 @@ from collections import deque
 import cv2
 import numpy as np
 
-from mer_tracker_ros.evaluation.colours import track_colours
-from mer_tracker_ros.evaluation.marks import draw_marks
+from mer_tracker_ros.evaluation.pictures.colours import track_colours
+from mer_tracker_ros.evaluation.pictures.marks import draw_marks
 from mer_tracker_ros.evaluation.resampling import positions_at
 from mer_tracker_ros.evaluation.views import View
 from mer_tracker_ros.io.tracks.track_arrays import TrackArrays

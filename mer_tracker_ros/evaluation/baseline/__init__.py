@@ -1,0 +1,1 @@
+"""What the tracker is compared with: KLT in each frame camera, triangulated."""

@@ -1,0 +1,1 @@
+"""Tracks to look at: videos, debug images and a 3D window."""
