@@ -48,11 +48,15 @@ class Network:
     def __call__(self, **inputs: np.ndarray) -> list[np.ndarray]:
         """There must be at least one row."""
 
-        def run(first: int) -> list[np.ndarray]:
-            return self._session.run(None, {name: rows[first : first + self._batch] for name, rows in inputs.items()})
+        def run(rows: slice) -> list[np.ndarray]:
+            return self._session.run(None, {name: array[rows] for name, array in inputs.items()})
 
+        count = len(next(iter(inputs.values())))
+        if count <= self._batch // 2:
+            return run(slice(None))
         # These networks' layers are too small for ONNX Runtime's own threads to share.
-        firsts = range(0, len(next(iter(inputs.values()))), self._batch)
-        later = self._helper.map(run, firsts[(len(firsts) + 1) // 2 :])
-        batches = [*map(run, firsts[: (len(firsts) + 1) // 2]), *later]
-        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+        each = -(-count // (2 * self._batch))
+        batches = [slice(count * k // (2 * each), count * (k + 1) // (2 * each)) for k in range(2 * each)]
+        later = self._helper.submit(list, map(run, batches[each:]))
+        results = [*map(run, batches[:each]), *later.result()]
+        return [np.concatenate(parts) for parts in zip(*results, strict=True)]

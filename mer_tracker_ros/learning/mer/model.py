@@ -6,12 +6,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mer_tracker_ros.tracking.mer.cloud import INFORMATION, NOW, OWN_NODES, PULL, RELATION_CUES, SEEN
+from mer_tracker_ros.tracking.mer.cloud import INFORMATION, NOW, OWN_NODES, RELATION_CUES, SEEN
 from mer_tracker_ros.tracking.mer.nodes import MATCH_CUES, NODE_CUES
 from mer_tracker_ros.tracking.mer.patches import SCALES, SHIFTS
 from mer_tracker_ros.tracking.mer.sightings import BINS
 from mer_tracker_ros.tracking.mer.summary import BASES, SUMMARY_CUES
 from mer_tracker_ros.tracking.mer.verdicts import LOGIT, VERDICT
+
+# ONNX Runtime is slow to slice and broadcast along short axes, so a measurement's parts are taken out by matrices.
+_INFORMATION, _PULL = torch.eye(12).split([9, 3], 1)
+
+
+def _constant(matrix: Tensor) -> Tensor:
+    return nn.Buffer(matrix.contiguous(), persistent=False)
 
 
 class Size(NamedTuple):
@@ -39,17 +46,18 @@ class PatchCnn(nn.Module):
         super().__init__()
         self.first, self.second = nn.Conv2d(planes, channels, 3, 2), nn.Linear(9 * channels, 2 * channels)
         self.third = nn.Linear(2 * channels, channels)
-        cells = torch.arange(planes * SHIFTS * SHIFTS, dtype=torch.float32).view(1, planes, SHIFTS, SHIFTS)
+        cells = torch.arange(planes * 3 * SHIFTS, dtype=torch.float32).view(1, planes, 3, SHIFTS)
         windows = functional.unfold(cells, 3, stride=2)[0].T.long()
-        self.placement: Tensor
-        self.register_buffer("placement", functional.one_hot(windows, cells.numel()).float(), persistent=False)
+        self.placement = _constant(functional.one_hot(windows, cells.numel()).float())
 
     def forward(self, pictures: Tensor) -> Tensor:
-        # On pictures this small, the first convolution is quickest as one dense matrix.
+        # On pictures this small, the first convolution is quickest as one dense matrix for each row of its output.
         dense = (self.first.weight.flatten(1) @ self.placement).flatten(0, 1)
         assert self.first.bias is not None
-        hidden = functional.linear(pictures.flatten(-3), dense, self.first.bias.repeat(9))
-        return self.third(self.second(hidden.relu()).relu())
+        planes = pictures.reshape(-1, SHIFTS * SHIFTS)
+        bands = (planes[:, top * SHIFTS : (top + 3) * SHIFTS].reshape(-1, dense.shape[1]) for top in (0, 2, 4))
+        hidden = torch.cat([functional.linear(band, dense, self.first.bias.repeat(3)).relu() for band in bands], 1)
+        return self.third(self.second(hidden).relu()).view(*pictures.shape[:-3], -1)
 
 
 class NodeHead(nn.Module):
@@ -62,17 +70,23 @@ class NodeHead(nn.Module):
         self.second = nn.Linear(size.width, size.width)
         self.out = nn.Linear(size.width, size.feature + 2 * self._matches + 1)
         self.own_merit = nn.Linear(MATCH_CUES, 1)
+        # These turn a match, which is an offset and its information, into that information and its pull.
+        offset, information = torch.eye(12).split([3, 9], 1)
+        self.keep, self.tile = _constant(information @ _INFORMATION.T), _constant(offset.repeat(1, 3) @ information.T)
+        self.add_rows = _constant(information.view(12, 3, 3).sum(2) @ _PULL.T)
 
     def forward(self, appearance: Tensor, matches: Tensor, match_cues: Tensor, cues: Tensor) -> tuple[Tensor, Tensor]:
         """The nodes, and each match's logit of being right."""
         hidden = functional.silu(self.first(torch.cat([appearance, match_cues.flatten(1), cues], 1)))
         out = self.out(hidden + functional.silu(self.second(hidden))).float()
         feature, is_right, gain, seen = out.split([out.shape[1] - 2 * self._matches - 1, *[self._matches] * 2, 1], 1)
-        is_right = is_right + functional.pad(self.own_merit(match_cues)[..., 0], (0, 1))
-        weight = (is_right.sigmoid() ** 2 * (3 * (gain / 3).tanh()).exp())[..., None]
-        information = matches[..., 3:]
-        pull = (information.unflatten(-1, (3, 3)) * matches[..., None, :3]).sum(-1)
-        return torch.cat([feature, (weight * torch.cat([information, pull], -1)).sum(1), seen], 1), is_right
+        is_right = is_right + functional.pad(
+            self.own_merit(match_cues.flatten(0, 1)).view(-1, self._matches - 1), (0, 1)
+        )
+        weight = is_right.sigmoid() ** 2 * (3 * (gain / 3).tanh()).exp()
+        flat = matches.flatten(0, 1)
+        measured = flat @ self.keep + (flat * (flat @ self.tile)) @ self.add_rows
+        return torch.cat([feature, (weight[:, None] @ measured.view(-1, self._matches, 12))[:, 0], seen], 1), is_right
 
 
 class FrameEncoder(nn.Module):
@@ -136,6 +150,8 @@ class Refiner(nn.Module):
         self.heads = nn.ModuleList(nn.Linear(size.width, 2 * (BASES + 3) + VERDICT) for _ in range(2))
         for parameter in self.heads.parameters():
             nn.init.zeros_(parameter)
+        self.trace, self.pull = _constant(_INFORMATION[:, ::4].sum(1, keepdim=True)), _constant(_PULL)
+        self.by_shift = _constant(-_INFORMATION.view(12, 3, 3).permute(2, 0, 1).flatten(1))
 
     def forward(
         self,
@@ -150,20 +166,16 @@ class Refiner(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The shift and its rate, the verdict and the memory."""
         feature, measured, seen = nodes.split([self._size.feature, 12, -SEEN], -1)
-        information, pull = measured[..., : PULL.start + 1], measured[..., PULL.start + 1 :]
-        strength = information[..., ::4].sum(-1) + 0.01
-        more = torch.cat([relations, strength.log()[..., None] / 2, (seen / 4).tanh()], -1)
-        tokens = functional.silu(feature + self.relation(more))
-        tokens = (tokens + self.token(tokens).relu()) * present[..., None]
+        seen, strength = seen[..., 0], (measured.flatten(0, 1) @ self.trace).view_as(present) + 0.01
+        more = torch.cat([relations, (strength.log() / 2)[..., None], (seen / 4).tanh()[..., None]], -1)
+        tokens = functional.silu(feature.flatten(0, 1) + self.relation(more.flatten(0, 1)))
+        tokens = (tokens + self.token(tokens).relu()).view_as(feature) * present[..., None]
         state, absent = self.begin(cues) + self.recall(memory), 30 * (present - 1)
         shift, directions = torch.zeros_like(bases[:, 0]), bases / (_length(bases)[..., None] + 0.5)
         for iteration in range(self._size.iterations):
-            left = (
-                pull - (information.flatten(1).unflatten(1, (-1, 3)) @ shift[..., None]).view_as(pull)
-                if iteration
-                else pull
-            )
-            miss = (1 + (left**2).sum(-1) / strength**2).log()
+            # Each token's pull, less its information times the shift.
+            left = measured @ ((shift @ self.by_shift).view(-1, 12, 3) + self.pull if iteration else self.pull)
+            miss = (1 + (left * left).sum(-1) / strength**2).log()
             for layer in self.layers:
                 state, attention = layer(state, tokens, absent, miss)
             query, bias, distrust, prior = self.weigh(self.norm(state)).split([self._size.feature, 1, 1, 1], 1)
@@ -184,7 +196,7 @@ class Refiner(nn.Module):
             [bases, of_others, shift[:, None]], 1
         )
         # A point is visible if any camera sees it, so the verdict only has to correct the surest node's.
-        surest = (seen[:, : OWN_NODES[NOW], 0] + absent[:, : OWN_NODES[NOW]]).amax(1, keepdim=True).clamp(min=-4)
+        surest = (seen[:, : OWN_NODES[NOW]] + absent[:, : OWN_NODES[NOW]]).amax(1, keepdim=True).clamp(min=-4)
         verdict = out[:, -VERDICT:] + functional.pad(surest, (LOGIT, VERDICT - LOGIT - 1))
         return shift + steps[:, 0], steps[:, 1], verdict, memory
 

@@ -16,7 +16,7 @@ from mer_tracker_ros.learning.mer.runs import Run
 from mer_tracker_ros.learning.trainer import Losses
 from mer_tracker_ros.messages import NS_PER_S, Tracks
 from mer_tracker_ros.tracking.mer.cloud import Switches
-from mer_tracker_ros.tracking.mer.hindsight import review
+from mer_tracker_ros.tracking.mer.hindsight import Reviewer
 from mer_tracker_ros.tracking.mer.sightings import Sighting
 from mer_tracker_ros.tracking.mer.sweep import Step, Sweep, Update
 from mer_tracker_ros.tracking.mer.verdicts import SINCE, carried, since_update
@@ -112,7 +112,7 @@ class _Rollout:
         tick = int(self._rng.integers(self._ticks[done - 3], self._ticks[done - 2]))
         rows = np.flatnonzero(np.isin(self._run.tracks[tick].ids, self._ids))
         smoothed, causal = _rows_of(self._run.smoothed[tick], rows), _rows_of(self._run.tracks[tick], rows)
-        found = review(self._updates[-4:], smoothed, causal, self.sweep.switches)
+        found = Reviewer(self.sweep.switches).review(self._updates[-4:], smoothed, causal)
         return found and (found.inputs, self._targets(tick, _rows_of(smoothed, found.rows), found.start, found.pixel_m))
 
     def _targets(self, tick: int, tracks: Tracks, start: np.ndarray, pixel_m: np.ndarray) -> _Targets:

@@ -134,15 +134,17 @@ def _own_best(cloud: Cloud, rows: np.ndarray, count: int, chosen: np.ndarray) ->
                 chosen[n, rank] = row * streams + stream
 
 
-def _chosen_nodes(cloud: Cloud, xyz: np.ndarray, rows: np.ndarray, time: int, sampling: bool) -> np.ndarray:
-    """Flat indices of each row's own best nodes, then of its nearest in the merged cloud; -1 where they run out."""
-    chosen = np.full((len(rows), OWN_NODES[time] + NEIGHBOURS[time]), -1)
-    _own_best(cloud, rows, OWN_NODES[time], chosen)
-    merged, places = _merged(cloud, xyz, sampling)
-    if len(merged):
-        nearest = KDTree(places, compact_nodes=False, balanced_tree=False).query(xyz[rows], NEIGHBOURS[time])[1]
-        chosen[:, OWN_NODES[time] :] = np.append(merged, -1)[nearest]
-    return chosen
+def choose_nodes(clouds: Sequence[Cloud], xyz: np.ndarray, rows: np.ndarray, switches: Switches) -> list[np.ndarray]:
+    """In each cloud, the flat indices of each row's own best nodes, then of its nearest; -1 where they run out."""
+    all_chosen = []
+    for cloud, own, neighbours in zip(clouds, OWN_NODES, NEIGHBOURS, strict=False):
+        all_chosen.append(chosen := np.full((len(rows), own + neighbours), -1))
+        _own_best(cloud, rows, own, chosen)
+        merged, places = _merged(cloud, xyz, switches.sampling)
+        if len(merged):
+            nearest = KDTree(places, compact_nodes=False, balanced_tree=False).query(xyz[rows], neighbours)[1]
+            chosen[:, own:] = np.append(merged, -1)[nearest]
+    return all_chosen
 
 
 class Tokens(NamedTuple):
@@ -160,17 +162,16 @@ def token_shapes(times: int, node_width: int) -> dict[str, tuple[int, ...]]:
 
 
 def relate(
-    clouds: Sequence[Cloud], anchors: Anchors, rows: np.ndarray, switches: Switches
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """The transformer's token inputs for these rows, and which of the present cloud's nodes the first tokens are."""
+    clouds: Sequence[Cloud], chosen: Sequence[np.ndarray], anchors: Anchors, rows: np.ndarray, switches: Switches
+) -> dict[str, np.ndarray]:
+    """The transformer's token inputs for these rows."""
     shapes, first = token_shapes(len(clouds), clouds[0].nodes.shape[-1]), 0
     tokens = Tokens(*(np.empty((len(rows), *shape), np.float32) for shape in shapes.values()))
     anchors = anchors._replace(velocity=anchors.velocity.astype(float))
-    chosen = [_chosen_nodes(cloud, anchors.xyz, rows, time, switches.sampling) for time, cloud in enumerate(clouds)]
     for time, cloud in enumerate(clouds):
         _fill_tokens(cloud, anchors, rows, chosen[time], time, time == NOW or switches.temporal, first, tokens)
         first += chosen[time].shape[1]
-    return tokens._asdict(), chosen[NOW].clip(0)
+    return tokens._asdict()
 
 
 @lean

@@ -14,7 +14,7 @@ from mer_tracker_ros.messages import NS_PER_S, Tracks, TrackState
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
 from mer_tracker_ros.tracking.mer.cloud import ALL_ON, Switches
-from mer_tracker_ros.tracking.mer.hindsight import review
+from mer_tracker_ros.tracking.mer.hindsight import Reviewer
 from mer_tracker_ros.tracking.mer.sightings import Describer, Rows, Sighting, Watcher, matching_rows
 from mer_tracker_ros.tracking.mer.sweep import Belief, Step, Sweep, Update
 from mer_tracker_ros.tracking.mer.verdicts import MAX_LEAD_S, PERIOD_S, SINCE, carried, since_update
@@ -32,6 +32,7 @@ class MerFusion:
         shapes = self._networks["causal"].shapes
         self._sweep = Sweep(shapes["nodes"][-1], shapes["memory"][-1], switches)
         self._in_hindsight = in_hindsight and switches.geometry
+        self._reviewer = Reviewer(switches)
         self._updates: list[Update] = []
         self._unreviewed: deque[Tracks] = deque()
 
@@ -58,7 +59,8 @@ class MerFusion:
     def _held(self, tracks: Tracks, update: Update) -> Tracks:
         """The update's answer, carried on to a later tick."""
         age_s, (old, rows) = (tracks.t_ns - update.t_ns) / NS_PER_S, matching_rows(update.belief.ids, tracks.ids)
-        belief, lead_s = picked(update.belief, old), min(age_s, MAX_LEAD_S)
+        belief = update.belief if isinstance(old, slice) else picked(update.belief, old)
+        lead_s = min(age_s, MAX_LEAD_S)
         if not self._switches.geometry:
             tracks = _coasted(tracks, rows, belief, lead_s)
         now, pixel_m = (tracks.position[rows], tracks.visible[rows]), belief.pixel_m[:, None]
@@ -71,7 +73,7 @@ class MerFusion:
     def _reviewed(self, smoothed: Tracks) -> Tracks:
         causal, past = self._unreviewed.popleft(), [u for u in self._updates if u.t_ns <= smoothed.t_ns]
         del self._updates[: max(len(past) - 2, 0)]
-        found = review(self._updates, smoothed, causal, self._switches)
+        found = self._reviewer.review(self._updates, smoothed, causal)
         is_partial = not found or len(found.rows) < len(smoothed.ids)
         held = self._held(smoothed, past[-1]) if past and is_partial else smoothed
         if not found:

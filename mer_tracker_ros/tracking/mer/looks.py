@@ -42,9 +42,29 @@ LOOK = np.dtype(
 )
 
 
+class Album:
+    """Every point has a page, which stays where it is when the tracks change their order."""
+
+    def __init__(self, streams: int) -> None:
+        self.looks = np.zeros((0, 2, streams), LOOK)  # [page, FIRST or LATEST, stream]
+
+    def pages(self, old: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+        """New points get blank pages that no other point has."""
+        if not is_new.any():
+            return old
+        as_bytes = self.looks.view(np.uint8)  # since NumPy copies named fields slowly
+        if len(as_bytes) < len(old):
+            as_bytes = np.pad(as_bytes, [(0, len(old) * 5 // 4 - len(as_bytes)), (0, 0), (0, 0)])
+        pages, self.looks = old.copy(), as_bytes.view(LOOK)
+        pages[is_new] = np.delete(np.arange(len(as_bytes)), old[~is_new])[: is_new.sum()]
+        as_bytes[pages[is_new]] = 0
+        return pages
+
+
 @lean
 def store_looks(
     looks: np.ndarray,
+    pages: np.ndarray,
     slot: tuple[int, int],
     points: np.ndarray,
     patches: np.ndarray,
@@ -55,7 +75,7 @@ def store_looks(
 ) -> None:
     """From one view's `sights`, into a `slot` of age and stream. Since those were taken, each point has `moved`."""
     for n, point in enumerate(points):
-        look, sight, own_axes = looks[point, slot[0], slot[1]], sights[point], affine_of(axes[point])
+        look, sight, own_axes = looks[pages[point], slot[0], slot[1]], sights[point], affine_of(axes[point])
         for at in range(0, look.patches.size, BYTES):
             store(look.patches, at, load_bytes(patches[n], at))
         for k in range(2):

@@ -21,6 +21,7 @@ from mer_tracker_ros.tracking.mer.patches import (
     LEVELS,
     PATCH,
     PEAK_CUES,
+    PEAKS,
     SCALES,
     SCORES,
     SHIFTS,
@@ -50,6 +51,7 @@ _VOXEL_SHADES = np.arcsinh(np.arange(-_MOST_EVENTS, _MOST_EVENTS, dtype=np.float
 class Riders(NamedTuple):
     """A row for each point."""
 
+    page: np.ndarray  # of the album
     axes: np.ndarray  # [3, 4], from its own axes to the world's
     normal: np.ndarray
     pixel_m: np.ndarray
@@ -81,7 +83,6 @@ class Nodes(NamedTuple):
 
 
 def lift(kind: str, views: tuple[View, ...], sights: np.ndarray, looks: np.ndarray, riders: Riders) -> Nodes:
-    """`looks` are [point, FIRST or LATEST, stream]."""
     view, point = np.nonzero(sights["has_node"] & [[one.is_events == (kind == "events")] for one in views])
     view, point = view.copy(), point.copy()  # contiguous
     inputs = {name: np.empty((len(point), *shape), np.float32) for name, shape in input_shapes(kind).items()}
@@ -90,10 +91,10 @@ def lift(kind: str, views: tuple[View, ...], sights: np.ndarray, looks: np.ndarr
         images, own = views[k].images, point[rows]
         shared = views[k].stream, own, sights[k], looks, riders, Inputs(*(array[rows] for array in inputs.values()))
         if kind == "frames":
-            _lift_frames(cut_patches(images[:3], own, sights[k], patches[rows]), *shared)
+            _lift_frames(cut_patches(images[:3], own, sights[k], patches[rows]), *shared, new_scratch())
         else:
             flow_px = sights["flow_px_per_s"][k, own] / SLICES_PER_S
-            _lift_events(cut_voxels(images, sights["uv"][k, own], flow_px), *shared)
+            _lift_events(cut_voxels(images, sights["uv"][k, own], flow_px), *shared, new_scratch())
     return Nodes(point, view, inputs, patches)
 
 
@@ -116,7 +117,7 @@ def cut_patches(levels: tuple[np.ndarray, ...], points: np.ndarray, sights: np.n
     return out
 
 
-@kernel
+@lean
 def _lift_frames(
     patches: np.ndarray,
     stream: int,
@@ -125,13 +126,14 @@ def _lift_frames(
     looks: np.ndarray,
     riders: Riders,
     out: Inputs,
+    scratch: Scratch,
 ) -> None:
     """Each scale's pictures are the patch, the first look, and the patch's correlation with each look."""
-    scratch, shifts_px = new_scratch(), np.empty((2 * SCALES, 2), np.float32)
+    shifts_px = scratch[PEAKS]
     for n, point in enumerate(points):
-        sight = sights[point]
+        sight, own = sights[point], looks[riders.page[point]]
         blur_u, blur_v = sight.flow_px_per_s[0] * sight.exposure_s, sight.flow_px_per_s[1] * sight.exposure_s
-        chosen = _begin(sight, stream, looks[point], riders, point, out.cues[n])
+        chosen = _begin(sight, stream, own, riders, point, out.cues[n])
         for scale, spacing_px in enumerate(SPACINGS_PX):
             pictures = out.pictures[n, scale]
             for at in range(0, LANES * LANES, LANES):
@@ -139,7 +141,7 @@ def _lift_frames(
             measure_windows(scratch, _GREY_NOISE)
             _show(scratch[CUT], PATCH, LANES, pictures[0])
             for age, (which, warp) in enumerate(chosen):
-                look = looks[point, age, which]
+                look = own[age, which]
                 # A look that is blurred already needs only the rest.
                 rest = math.sqrt(max(1 - look.blur_px**2 / (blur_u**2 + blur_v**2 + 1e-12), 0.0))
                 centre, blur = (look.centre_px[0], look.centre_px[1]), (blur_u * rest, blur_v * rest)
@@ -149,11 +151,11 @@ def _lift_frames(
                 k = 2 * scale + age
                 peak = score_shifts(scratch, _GREY_NOISE, out.match_cues[n, k])
                 _keep_scores(scratch, pictures[2 + age])
-                _lift_peak(peak, spacing_px, sight, riders.pixel_m[point], shifts_px[k], out.matches[n, k])
+                _lift_peak(peak, spacing_px, sight, riders.pixel_m[point], shifts_px[2 * k :], out.matches[n, k])
         _end(sight, shifts_px, out.matches[n, -1], out.match_cues[n])
 
 
-@kernel
+@lean
 def _lift_events(
     voxels: np.ndarray,
     stream: int,
@@ -162,13 +164,14 @@ def _lift_events(
     looks: np.ndarray,
     riders: Riders,
     out: Inputs,
+    scratch: Scratch,
 ) -> None:
     """The pictures are the bins, and their sum's correlation with the events that each look would fire."""
-    scratch, shifts_px, spacing_px = new_scratch(), np.empty((2, 2), np.float32), float(EVENT_SPACING_PX)
+    shifts_px, spacing_px = scratch[PEAKS], float(EVENT_SPACING_PX)
     before, after, first = scratch[WARPED], scratch[SPARE], (PATCH - SHIFTS) // 2
     for n, point in enumerate(points):
-        sight = sights[point]
-        scratch[CUT] = 0
+        sight, own = sights[point], looks[riders.page[point]]
+        scratch[CUT].fill(0)
         for age in range(BINS):
             for j in range(PATCH):
                 for i in range(PATCH):
@@ -179,8 +182,8 @@ def _lift_events(
         measure_windows(scratch, _EVENT_NOISE)
         flow_u, flow_v = sight.flow_px_per_s[0], sight.flow_px_per_s[1]
         half_step = spacing_px / 2 / (math.sqrt(flow_u**2 + flow_v**2) + 1e-9)
-        for age, (which, warp) in enumerate(_begin(sight, stream, looks[point], riders, point, out.cues[n])):
-            look, (du, dv) = looks[point, age, which], warped(warp, half_step * flow_u, half_step * flow_v)
+        for age, (which, warp) in enumerate(_begin(sight, stream, own, riders, point, out.cues[n])):
+            look, (du, dv) = own[age, which], warped(warp, half_step * flow_u, half_step * flow_v)
             warp_look(look.patches, (look.centre_px[0] - du, look.centre_px[1] - dv), warp, NO_BLUR, spacing_px, before)
             warp_look(look.patches, (look.centre_px[0] + du, look.centre_px[1] + dv), warp, NO_BLUR, spacing_px, after)
             for at in range(0, TEMPLATE_LANES, LANES):
@@ -189,7 +192,7 @@ def _lift_events(
                 store(before, at, z * (900 - z * z * 240) / (15 - z * z * 9))
             peak = score_shifts(scratch, _EVENT_NOISE, out.match_cues[n, age])
             _keep_scores(scratch, out.pictures[n, BINS + age])
-            _lift_peak(peak, spacing_px, sight, riders.pixel_m[point], shifts_px[age], out.matches[n, age])
+            _lift_peak(peak, spacing_px, sight, riders.pixel_m[point], shifts_px[2 * age :], out.matches[n, age])
         _end(sight, shifts_px, out.matches[n, -1], out.match_cues[n])
 
 
@@ -250,10 +253,10 @@ def _end(sight: Sight, shifts_px: np.ndarray, depth_match: np.ndarray, match_cue
         depth_match[i] = -sight.toward[i] * sight.gap_px if has_gap else 0.0
         for j in range(3):
             depth_match[3 + 3 * i + j] = 0.3 * sight.toward[i] * sight.toward[j] * has_gap
-    for a in range(len(shifts_px)):
+    for a in range(len(match_cues)):
         match_cues[a, PEAK_CUES] = 0
         for b in range(a):
-            apart2 = (shifts_px[a, 0] - shifts_px[b, 0]) ** 2 + (shifts_px[a, 1] - shifts_px[b, 1]) ** 2
+            apart2 = (shifts_px[2 * a] - shifts_px[2 * b]) ** 2 + (shifts_px[2 * a + 1] - shifts_px[2 * b + 1]) ** 2
             agreement = math.exp(np.float32(max(-apart2 / 4, -30))) / 3
             match_cues[a, PEAK_CUES] += agreement
             match_cues[b, PEAK_CUES] += agreement

@@ -39,14 +39,14 @@ _MOST_TAPS = 5
 _NEAR_BIAS = 0.006  # of the score per squared cell, so that an edge's peak does not slide along it
 _MIN_BEND, _MAX_SKEW = 0.01, 0.95
 
-# Its rows: a patch, a template and another, the scores, each window's sum, and the length of its differences from that.
+# Its rows: a patch, two templates, the scores, a node's peaks, and each window's sum and length about its mean.
 Scratch = np.ndarray
-CUT, WARPED, SPARE, SCORES, _SUMS, _LENGTHS = range(6)
+CUT, WARPED, SPARE, SCORES, PEAKS, _SUMS, _LENGTHS = range(7)
 
 
 @kernel
 def new_scratch() -> Scratch:
-    return np.zeros((6, LANES * LANES), np.float32)
+    return np.zeros((7, LANES * LANES), np.float32)
 
 
 @inlined

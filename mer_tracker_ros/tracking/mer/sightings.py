@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.messages import NS_PER_S, Tracks
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import SLICES_PER_S, DepthView, EventStep, FrameStep, FrameView, Tick, Viewpoint
@@ -46,7 +47,7 @@ class Sighting(NamedTuple):
 
 def matching_rows(ids: np.ndarray, wanted: np.ndarray) -> tuple[Rows, Rows]:
     """Rows of `ids`, and those of `wanted`, that hold the same tracks."""
-    if np.array_equal(ids, wanted):
+    if ids.tobytes() == wanted.tobytes():
         return slice(None), slice(None)
     return np.intersect1d(ids, wanted, assume_unique=True, return_indices=True)[1:]
 
@@ -91,9 +92,9 @@ class Watcher:
     def _add_jump(self, tracks: Tracks) -> None:
         before, jump = self._before, np.zeros((len(tracks.ids), 3))
         if before:
-            old, new = matching_rows(before.ids, tracks.ids)
-            travel = (before.velocity[old] + tracks.velocity[new]) * ((tracks.t_ns - before.t_ns) / NS_PER_S / 2)
-            jump[new] = self._jump[old] + (tracks.position[new] - before.position[old] - travel)
+            (old, new), dt_s = matching_rows(before.ids, tracks.ids), (tracks.t_ns - before.t_ns) / NS_PER_S
+            steps = before.position[old], tracks.position[new], before.velocity[old], tracks.velocity[new]
+            jump[new] = _with_jump(self._jump[old], *steps, dt_s)
         self._before, self._jump = tracks, jump
 
     def _note(self, step: EventStep | FrameStep | DepthView, tracks: Tracks) -> None:
@@ -137,6 +138,13 @@ class Watcher:
         """The camera's own, or else what the other cameras' depth images look like from it."""
         recent = {c: depth for c, depth in self._depths.items() if abs(depth.t_ns - t_ns) < _MAX_DEPTH_GAP_NS}
         return recent.get(camera) or (reprojected(list(recent.values()), viewpoint) if recent else None)
+
+
+@kernel
+def _with_jump(
+    jump: np.ndarray, start: np.ndarray, end: np.ndarray, velocity: np.ndarray, end_velocity: np.ndarray, dt_s: float
+) -> np.ndarray:
+    return jump + (end - start - (velocity + end_velocity) * (dt_s / 2))
 
 
 def _moved(tracks: Tracks, t_ns: int) -> np.ndarray:

@@ -13,8 +13,19 @@ from mer_tracker_ros.geometry.rigid import dot, row_of, vector_at
 from mer_tracker_ros.jit import lean
 from mer_tracker_ros.lanes import LANES
 from mer_tracker_ros.messages import NS_PER_S
-from mer_tracker_ros.tracking.mer.cloud import INFORMATION, PULL, SEEN, STEP_S, Anchors, Cloud, Switches, relate
-from mer_tracker_ros.tracking.mer.looks import FIRST, LATEST, LOOK, store_looks
+from mer_tracker_ros.tracking.mer.cloud import (
+    INFORMATION,
+    NOW,
+    PULL,
+    SEEN,
+    STEP_S,
+    Anchors,
+    Cloud,
+    Switches,
+    choose_nodes,
+    relate,
+)
+from mer_tracker_ros.tracking.mer.looks import FIRST, LATEST, Album, store_looks
 from mer_tracker_ros.tracking.mer.nodes import POINT_CUES, Riders, cut_patches, lift, runs_of
 from mer_tracker_ros.tracking.mer.patches import SCALES
 from mer_tracker_ros.tracking.mer.sightings import Rows, Sighting, matching_rows
@@ -32,6 +43,7 @@ class Belief(NamedTuple):
     """A row for each track. Vectors are in the world's axes, in metres and seconds."""
 
     ids: np.ndarray
+    page: np.ndarray  # of the album
     is_active: np.ndarray  # the networks were asked; a point at rest only keeps its residual
     is_fresh: np.ndarray
     visible: np.ndarray  # as the geometric stage has it
@@ -58,9 +70,9 @@ class Update(NamedTuple):
     cloud: Cloud
 
     def for_ids(self, ids: np.ndarray) -> "Update":
-        if np.array_equal(ids, self.belief.ids):
-            return self
         rows = matching_rows(self.belief.ids, ids)
+        if isinstance(rows[0], slice):
+            return self
         belief, cloud = ([_reordered(column, *rows, len(ids)) for column in table] for table in self[1:])
         return Update(self.t_ns, Belief(*belief), Cloud(*cloud))
 
@@ -78,7 +90,7 @@ class Sweep:
     def __init__(self, node_width: int, memory_width: int, switches: Switches) -> None:
         self.node_width, self.memory_width, self.switches = node_width, memory_width, switches
         self.latest: Update | None = None
-        self.looks = np.zeros((0, 2, 1), LOOK)  # [point, FIRST or LATEST, stream]
+        self.album: Album | None = None
 
 
 class Step:
@@ -90,12 +102,9 @@ class Step:
             sighting = _frames_only(sighting)
         latest = sweep.latest or self._nothing(sighting)
         self._before, self._dt_s = latest.for_ids(ids), (t_ns - latest.t_ns) / NS_PER_S
-        self._looks = sweep.looks if sweep.latest else np.zeros((0, 2, sighting.streams), LOOK)
-        if self._before is not latest:
-            as_bytes = self._looks.view(np.uint8)  # since NumPy copies named fields slowly
-            self._looks = _reordered(as_bytes, *matching_rows(latest.belief.ids, ids), len(ids)).view(LOOK)
         old = self._before.belief
-        is_new = old.pixel_m == 0
+        is_new, sweep.album = old.pixel_m == 0, sweep.album or Album(sighting.streams)
+        self._pages, self._looks = sweep.album.pages(old.page, is_new), sweep.album.looks
         if not sweep.switches.geometry:
             sighting = _without_geometry(sighting, old, is_new, self._dt_s)
             old = old._replace(residual=0 * old.residual)
@@ -108,7 +117,7 @@ class Step:
         self._take_first_looks()
         self._cues = self._point_cues(stayed)
         self.rows = np.flatnonzero(~geometry.resting)
-        riders = Riders(self._axes, geometry.normal, geometry.pixel_m, self._cues)
+        riders = Riders(self._pages, self._axes, geometry.normal, geometry.pixel_m, self._cues)
         lifted = {kind: lift(kind, sighting.views, self._sights, self._looks, riders) for kind in ("frames", "events")}
         self.nodes = {kind: nodes for kind, nodes in lifted.items() if len(nodes.point)}
 
@@ -125,14 +134,16 @@ class Step:
         anchors = Anchors(
             position, self.start, velocity, geometry.spin, geometry.normal, geometry.part_id, geometry.pixel_m
         )
-        inputs, nodes_now = relate([cloud, self._before.cloud], anchors, rows, self._sweep.switches)
+        clouds = cloud, self._before.cloud
+        chosen = choose_nodes(clouds, position, rows, self._sweep.switches)
+        inputs = relate(clouds, chosen, anchors, rows, self._sweep.switches)
         vectors = [self.start, STEP_S * velocity, STEP_S * (velocity - old.velocity), sighting.jump]
         vectors += [geometry.normal * geometry.pixel_m[:, None], old.change, PERIOD_S * old.rate, old.jump]
         # The first three are the full form's.
         timing = np.tile([0, 0, 0, period_cue(self._dt_s)], (len(position), 1))
         whole = summary(np.hstack([self._cues, outlook_cues(cloud, old.verdict), timing]), vectors, geometry.pixel_m)
         whole["memory"] = old.memory * np.float32(self._sweep.switches.temporal)
-        return inputs | {name: values[rows] for name, values in whole.items()}, encoded_row.ravel()[nodes_now]
+        return inputs | {name: values[rows] for name, values in whole.items()}, encoded_row.ravel()[chosen[NOW].clip(0)]
 
     def finish(self, answers: list[np.ndarray] | None) -> Update:
         """Without answers if there are no rows."""
@@ -154,6 +165,7 @@ class Step:
                 self._store(LATEST, k, nodes.point[run], nodes.patches[run], facing[run], change)
         belief = Belief(
             ids=tracks.ids,
+            page=self._pages,
             is_active=~geometry.resting,
             visible=tracks.visible,
             xyz=tracks.position,
@@ -168,19 +180,19 @@ class Step:
             cues=self._cues,
             **{name: getattr(geometry, name) for name in ("is_fresh", "spin", "normal", "part_id", "pixel_m", "pose")},
         )
-        self._sweep.latest, self._sweep.looks = Update(tracks.t_ns, belief, cloud), self._looks
+        self._sweep.latest = Update(tracks.t_ns, belief, cloud)
         return self._sweep.latest
 
     def _nothing(self, sighting: Sighting) -> Update:
         vector, matrix, scalar, none = np.zeros((0, 3)), np.zeros((0, 3, 3)), np.zeros(0), np.zeros(0, np.int64)
         wide = (np.zeros((0, width), np.float32) for width in (VERDICT, self._sweep.memory_width, POINT_CUES))
         motion = (*[vector] * 5, none, scalar, matrix, np.zeros((0, 3, 4)))
-        belief = Belief(none, *[none > 0] * 3, *motion, *[vector] * 3, *wide)  # type: ignore
+        belief = Belief(none, none, *[none > 0] * 3, *motion, *[vector] * 3, *wide)  # type: ignore
         t_ns = sighting.tracks.t_ns - round(PERIOD_S * NS_PER_S)
         return Update(t_ns, belief, _no_cloud(0, sighting.streams, self._sweep.node_width))
 
     def _take_first_looks(self) -> None:
-        wanted = self._sights["is_inside"] & ~self._looks["is_taken"][:, FIRST].any(1)
+        wanted = self._sights["is_inside"] & ~self._looks["is_taken"][self._pages, FIRST].any(1)
         for k in np.flatnonzero(wanted.any(1) & [not view.is_events for view in self.sighting.views]).tolist():
             points = np.flatnonzero(wanted[k])
             patches = np.empty((len(points), SCALES, LANES, LANES), np.uint8)
@@ -192,7 +204,7 @@ class Step:
         self, age: int, view: int, points: np.ndarray, patches: np.ndarray, facing: np.ndarray, moved: np.ndarray
     ) -> None:
         slot = age, self.sighting.views[view].stream
-        store_looks(self._looks, slot, points, patches, self._sights[view], facing, self._axes, moved)
+        store_looks(self._looks, self._pages, slot, points, patches, self._sights[view], facing, self._axes, moved)
 
     def _point_cues(self, stayed: np.ndarray) -> np.ndarray:
         tracks, geometry, old = self.sighting.tracks, self.sighting.geometry, self._old

@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 BASE_NAME, ADAPTER_NAME = "mer_base.npz", "mer_adapter.npz"
 # Each network's file, and the part of the model that it holds.
 NETWORKS = {"frames": "frames", "events": "events", "causal": "refiner", "full": "refiner"}
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 256
 
 
 def load_networks(weights: str) -> dict[str, Network]:

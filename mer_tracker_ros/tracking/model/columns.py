@@ -11,5 +11,5 @@ def joined(first: _Table, second: _Table) -> _Table:
     return type(first)(*map(np.concatenate, zip(first, second, strict=True)))
 
 
-def picked(table: _Table, rows: np.ndarray | slice | tuple[np.ndarray | int, ...]) -> _Table:
+def picked(table: _Table, rows: np.ndarray | tuple[np.ndarray | int, ...]) -> _Table:
     return type(table)(*(column[rows] for column in table))
