@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.halves import Halves
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "weights"
@@ -42,21 +43,17 @@ class Network:
         version = self._session.get_modelmeta().custom_metadata_map.get("format_version")
         if version != str(FORMAT_VERSION):
             raise InputError(f"{path} has format version {version}; this program reads {FORMAT_VERSION}")
-        self._helper = ThreadPoolExecutor(1, "mer-tracker network")
+        # These networks' layers are too small for ONNX Runtime's own threads to share.
+        self._halves = Halves(batch // 2)
         self.shapes: dict[str, list[int]] = {entry.name: entry.shape[1:] for entry in self._session.get_inputs()}
 
     def __call__(self, **inputs: np.ndarray) -> list[np.ndarray]:
         """There must be at least one row."""
 
-        def run(rows: slice) -> list[np.ndarray]:
-            return self._session.run(None, {name: array[rows] for name, array in inputs.items()})
+        def run(first: int, end: int) -> list[list[np.ndarray]]:
+            count = -(-(end - first) // self._batch)
+            batches = pairwise(first + (end - first) * k // count for k in range(count + 1))
+            return [self._session.run(None, {name: rows[a:b] for name, rows in inputs.items()}) for a, b in batches]
 
-        count = len(next(iter(inputs.values())))
-        if count <= self._batch // 2:
-            return run(slice(None))
-        # These networks' layers are too small for ONNX Runtime's own threads to share.
-        each = -(-count // (2 * self._batch))
-        batches = [slice(count * k // (2 * each), count * (k + 1) // (2 * each)) for k in range(2 * each)]
-        later = self._helper.submit(list, map(run, batches[each:]))
-        results = [*map(run, batches[:each]), *later.result()]
-        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+        results = [batch for half in self._halves.run(run, len(next(iter(inputs.values())))) for batch in half]
+        return results[0] if len(results) == 1 else [np.concatenate(parts) for parts in zip(*results, strict=True)]

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "mer_tracker_ros"
 # Each imports only from the lines above its own.
 LAYERS = """
-    errors jit lanes names interrupts read_ahead
+    errors jit lanes halves names interrupts read_ahead
     config geometry networks
     messages rig
     codecs overlap

@@ -27,7 +27,17 @@ def _smoothed_row(newer: np.ndarray, older: np.ndarray, at: int) -> Lanes:
 @kernel
 def slice_picture(newer: np.ndarray, older: np.ndarray, left: int, top: int, width: int, height: int) -> np.ndarray:
     """The smoothed, signed events between two running sums, about grey 128. The box needs a pixel of border."""
-    picture, stride = np.empty(height * width + BYTES, np.uint8), newer.shape[1]
+    picture = np.empty(height * width + BYTES, np.uint8)
+    draw_slice(newer, older, left, top, width, height, picture)
+    return picture[: height * width].reshape(height, width)
+
+
+@lean
+def draw_slice(
+    newer: np.ndarray, older: np.ndarray, left: int, top: int, width: int, height: int, picture: np.ndarray
+) -> None:
+    """As `slice_picture`, into a flat array with BYTES to spare."""
+    stride = newer.shape[1]
     # From the right, as the last run of each row spills over into the next row.
     for x in range((width - 1) // BYTES * BYTES if height else -1, -1, -BYTES):
         at = top * stride + left + x
@@ -36,7 +46,6 @@ def slice_picture(newer: np.ndarray, older: np.ndarray, left: int, top: int, wid
             below = _smoothed_row(newer, older, at + (y + 1) * stride)
             store(picture, y * width + x, above + here + here + below)
             above, here = here, below
-    return picture[: height * width].reshape(height, width)
 
 
 @kernel

@@ -78,6 +78,18 @@ def bilinear(image: np.ndarray, u: float, v: float) -> np.float32:
     return top + down * (c + right * (d - c) - top)
 
 
+@inlined
+def sample_lanes(
+    image: np.ndarray, shape: tuple[int, int], centre: Pixel, warp: Warp, right: Lanes, down: Lanes
+) -> Lanes:
+    """Anywhere, also at NaN: the border of the image's first `shape` rows and columns repeats. It needs two of each."""
+    u = multiply_add(right, warp[0], multiply_add(down, warp[1], centre[0]))
+    v = multiply_add(right, warp[2], multiply_add(down, warp[3], centre[1]))
+    last_u, last_v = shape[1] - 1.001, shape[0] - 1.001
+    u, v = if_greater(u, last_u, last_u, if_greater(u, 0, u, 0)), if_greater(v, last_v, last_v, if_greater(v, 0, v, 0))
+    return interpolate(image, u, v)
+
+
 @lean
 def sample_patch(image: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, patch: np.ndarray) -> bool:
     """Fill `patch` from around `centre`, smeared along `blur` (in this image's pixels). False if it does not fit."""

@@ -11,10 +11,8 @@ from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.lanes import (
     BYTES,
     LANES,
-    Lanes,
     counting,
     if_greater,
-    interpolate,
     largest,
     load,
     load_bytes,
@@ -24,7 +22,15 @@ from mer_tracker_ros.lanes import (
     store,
 )
 from mer_tracker_ros.tracking.matching import matcher
-from mer_tracker_ros.tracking.matching.matcher import Pixel, Warp, correlate, fit_peak, normalize_patch, warped
+from mer_tracker_ros.tracking.matching.matcher import (
+    Pixel,
+    Warp,
+    correlate,
+    fit_peak,
+    normalize_patch,
+    sample_lanes,
+    warped,
+)
 
 SPACINGS_PX = (1.25, 2.0, 3.25, 5.5)  # of the four scales' cells
 SCALES = len(SPACINGS_PX)
@@ -49,21 +55,15 @@ def new_scratch() -> Scratch:
     return np.zeros((7, LANES * LANES), np.float32)
 
 
-@inlined
-def _within(cells: Lanes, side: int) -> Lanes:
-    """Also for NaN."""
-    return if_greater(cells, side - 1.002, side - 1.002, if_greater(cells, 0, cells, 0))
-
-
 @lean
 def cut_patch(level: np.ndarray, scale: int, pixel: Pixel, patch: np.ndarray) -> None:
     """From the pyramid's level for that scale, whose border is repeated."""
     shrink = 1 / (1 << LEVELS[scale])
     step = SPACINGS_PX[scale] * shrink
-    u = _within(multiply_add(counting() - PATCH // 2, step, pixel[0] * shrink), level.shape[1])
+    centre, warp = (pixel[0] * shrink, pixel[1] * shrink), (step, 0.0, 0.0, step)
     for row in range(PATCH):
-        v = _within(spread(pixel[1] * shrink + (row - PATCH // 2) * step), level.shape[0])
-        store(patch, row * LANES, interpolate(level, u, v))
+        grey = sample_lanes(level, level.shape, centre, warp, counting() - PATCH // 2, spread(row - PATCH // 2))
+        store(patch, row * LANES, grey)
 
 
 @kernel
@@ -112,11 +112,7 @@ def warp_look(look: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, spacing_
         u, v = PATCH // 2 + (centre[0] + phase * smear_u) * per_px, PATCH // 2 + (centre[1] + phase * smear_v) * per_px
         for at in range(0, TEMPLATE_LANES, LANES):
             right, down = load(_CELL_U, at) * (spacing_px * per_px), load(_CELL_V, at) * (spacing_px * per_px)
-            grey = interpolate(
-                patch,
-                _within(multiply_add(right, warp[0], multiply_add(down, warp[1], u)), PATCH),
-                _within(multiply_add(right, warp[2], multiply_add(down, warp[3], v)), PATCH),
-            )
+            grey = sample_lanes(patch, (PATCH, PATCH), (u, v), warp, right, down)
             store(out, at, multiply_add(grey, weight, load(out, at)) if tap else grey * weight)
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.halves import Halves
+from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.rig import Camera
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S, EventStep, FrameView
@@ -11,8 +12,15 @@ from mer_tracker_ros.tracking.fusion.lifetime import Lifetime
 from mer_tracker_ros.tracking.matching.matcher import new_scratch
 from mer_tracker_ros.tracking.model.columns import joined, picked
 from mer_tracker_ros.tracking.model.motion import AT_REST, MEASURED
-from mer_tracker_ros.tracking.planar.event_alignment import align_events, new_room
-from mer_tracker_ros.tracking.planar.event_flow import MIN_ACTIVITY, is_at_rest, measure_flow, width_for
+from mer_tracker_ros.tracking.planar.event_alignment import Room, align_events, new_room
+from mer_tracker_ros.tracking.planar.event_flow import (
+    MIN_ACTIVITY,
+    FlowRoom,
+    is_at_rest,
+    measure_flow,
+    new_flow_room,
+    width_for,
+)
 from mer_tracker_ros.tracking.planar.fusion import PLACE, Evidence, PointFusion
 from mer_tracker_ros.tracking.planar.points import Spread
 from mer_tracker_ros.tracking.planar.templates import (
@@ -20,11 +28,13 @@ from mer_tracker_ros.tracking.planar.templates import (
     FRAME_SCORES,
     Templates,
     new_templates,
+    new_warp_room,
     relocalize,
     take_missing,
 )
 
 _RECENT_NS = 7_000_000
+_POINTS_FOR_TWO_THREADS = 512
 
 
 class ClassicMatcher:
@@ -32,6 +42,7 @@ class ClassicMatcher:
 
     def __init__(self, camera: Camera, lifetime: Lifetime) -> None:
         self._camera, self._lifetime, self._templates = camera, lifetime, new_templates(0)
+        self._halves = Halves(_POINTS_FOR_TWO_THREADS)
 
     def add(self, count: int) -> None:
         self._templates = joined(self._templates, new_templates(count))
@@ -47,13 +58,15 @@ class ClassicMatcher:
             return []
         view, prior, evidence = step.views[0], kalman.estimate(step.t_ns), Evidence.blank(step.t_ns, len(points))
         settings = self._camera.has_frames, kalman.usual_noise, self._lifetime.limits_ns[0]
-        _measure_events(view.sums, view.intact_slices, self._templates, points, prior, settings, *evidence)
+        shared = view.sums, view.intact_slices, self._templates, points, prior, settings, *evidence
+        self._halves.run(lambda *rows: _measure_events(*shared, rows, new_flow_room(), new_room()), len(points))
         return [evidence]
 
     def measure_frame(self, view: FrameView, points: np.ndarray, prior: np.ndarray) -> Evidence:
         evidence, evidence_ns = Evidence.blank(view.t_ns, len(points)), points["evidence_ns"]
         scores = FRAME_SCORES if self._camera.has_frames else EVENT_SCORES
-        relocalize(self._templates, view.pyramid, view.exposure_s, scores, points, prior, evidence.rows)
+        shared = self._templates, view.pyramid, view.exposure_s, scores, points, prior, evidence.rows
+        self._halves.run(lambda *rows: relocalize(*shared, rows, new_scratch(), new_warp_room()), len(points))
         looked = (self._templates.score > 0) & (points["born_ns"] < view.t_ns)
         found = evidence.rows["kind"][:, PLACE] == MEASURED
         evidence_ns[found] = np.maximum(evidence_ns[found], view.t_ns)
@@ -64,7 +77,7 @@ class ClassicMatcher:
         return evidence
 
 
-@kernel
+@lean
 def _measure_events(
     sums: tuple[np.ndarray, ...],
     intact_slices: int,
@@ -74,10 +87,13 @@ def _measure_events(
     settings: tuple[bool, float, int],
     t_ns: int,
     evidence: np.ndarray,
+    rows: tuple[int, int],
+    flow_room: FlowRoom,
+    room: Room,
 ) -> None:
-    (has_frames, usual_noise, tracked_ns), scratch, room, pixel = settings, new_scratch(), new_room(), np.empty((1, 2))
+    has_frames, usual_noise, tracked_ns = settings
     step = (t_ns + 1000) // 1000 * SLICES_PER_S // 1_000_000 // SLICES_PER_STEP
-    for n in range(len(points)):
+    for n in range(*rows):
         point, state, row = points[n], prior[n], evidence[n]
         point.resting = is_at_rest(sums[0], sums[-1], state)
         if point.resting:
@@ -88,10 +104,10 @@ def _measure_events(
             continue
         # Wide slices overlap from step to step, so points take turns.
         if (step + n) % max(SLICE_WIDTHS[templates.width_index[n]] // SLICES_PER_STEP, 1) == 0:
-            templates.width_index[n], activity = width_for(sums, intact_slices, state, pixel)
+            templates.width_index[n], activity = width_for(sums, intact_slices, state)
             # The events at a covered point are its occluder's.
             if activity >= MIN_ACTIVITY and t_ns - point.evidence_ns <= tracked_ns:
-                measure_flow(sums, templates.width_index[n], state, usual_noise, scratch, row)
+                measure_flow(sums, templates.width_index[n], state, usual_noise, flow_room, row)
         index = max(templates.width_index[n], 1)
         slices = SLICE_WIDTHS[index]
         if has_frames and (step + n + 1) % (slices // SLICES_PER_STEP) == 0 and slices <= intact_slices:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.geometry.matrices import eliminate
-from mer_tracker_ros.jit import inlined, kernel, lean
-from mer_tracker_ros.lanes import LANES, Lanes, counting, if_greater, interpolate, load, spread, store, total
+from mer_tracker_ros.jit import inlined, lean
+from mer_tracker_ros.lanes import BYTES, LANES, Lanes, counting, if_greater, load, spread, store, total
 from mer_tracker_ros.sync.measurements import SLICES_PER_S
-from mer_tracker_ros.tracking.matching.event_images import slice_picture
-from mer_tracker_ros.tracking.matching.matcher import Match, Pixel, Warp, warped
+from mer_tracker_ros.tracking.matching.event_images import draw_slice
+from mer_tracker_ros.tracking.matching.matcher import Match, Pixel, Warp, sample_lanes, warped
 from mer_tracker_ros.tracking.planar.event_flow import record_match
 from mer_tracker_ros.tracking.planar.fusion import PLACE, Record
 from mer_tracker_ros.tracking.planar.templates import ANCHOR, LOG_ANCHOR, Templates
@@ -32,28 +32,21 @@ class Room(NamedTuple):
     logs: np.ndarray
     slopes: np.ndarray
     expected: np.ndarray
+    seen: np.ndarray  # uint8, with rows of LANES values
     system: np.ndarray  # [4, 8]; its right half is the inverse of the fit's normal matrix
 
 
-@kernel
 def new_room() -> Room:
     planes = np.zeros((3, _SIDE**2 + 2 * LANES), np.float32)
-    return Room(planes[0], planes[1], planes[2], np.empty((4, 8)))
-
-
-@inlined
-def _clipped(lanes: Lanes, low: float, high: float) -> Lanes:
-    return if_greater(lanes, high, high, if_greater(lanes, low, lanes, low))
+    return Room(planes[0], planes[1], planes[2], np.empty(_WINDOW * LANES + BYTES, np.uint8), np.empty((4, 8)))
 
 
 @lean
 def _expect_events(crop: np.ndarray, centre: Pixel, warp: Warp, along: Pixel, room: Room) -> None:
     """The smoothed slope against the motion."""
-    logs, slopes, last = room.logs, room.slopes, len(crop) - 1.001
+    logs, slopes = room.logs, room.slopes
     for at in range(0, _SIDE**2, LANES):
-        right, down = load(_PLANE_U, at), load(_PLANE_V, at)
-        u, v = right * warp[0] + down * warp[1] + centre[0], right * warp[2] + down * warp[3] + centre[1]
-        store(logs, at, interpolate(crop, _clipped(u, 0, last), _clipped(v, 0, last)))
+        store(logs, at, sample_lanes(crop, crop.shape, centre, warp, load(_PLANE_U, at), load(_PLANE_V, at)))
     for at in range(_SIDE, _SIDE * (_SIDE - 1), LANES):
         across, down = load(logs, at - 1) - load(logs, at + 1), load(logs, at - _SIDE) - load(logs, at + _SIDE)
         store(slopes, at, across * along[0] + down * along[1])
@@ -89,13 +82,14 @@ def _invert_normal_matrix(room: Room) -> None:
     eliminate(system, 4, 8)
 
 
-@kernel
+@lean
 def _fit(newer: np.ndarray, older: np.ndarray, column: int, row: int, room: Room) -> tuple[Match, float]:
     """Least squares for the events' gain, and for a small shift and turn."""
     nothing, (height, width), reach = (Match(0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0.0), newer.shape, _WINDOW // 2
     if not (reach < column < width - reach - 2 and reach < row < height - reach - 2):
         return nothing
-    picture, inverse = slice_picture(newer, older, column - reach, row - reach, LANES, _WINDOW), room.system
+    picture, inverse = room.seen, room.system
+    draw_slice(newer, older, column - reach, row - reach, LANES, _WINDOW, picture)
     on_a = on_b = on_c = on_d = squares = spread(0)
     for y in range(_WINDOW):
         seen = if_greater(_WINDOW, counting(), load(picture, y * LANES) - 128, 0)
@@ -115,7 +109,7 @@ def _fit(newer: np.ndarray, older: np.ndarray, column: int, row: int, room: Room
     return Match(math.sqrt(explained / energy), du * scale, dv * scale, uu, uv, vv), turn * scale
 
 
-@kernel
+@lean
 def align_events(
     newer: np.ndarray,
     older: np.ndarray,

@@ -1,18 +1,20 @@
 """A point's image velocity, from the newest slice against the one before."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from mer_tracker_ros.jit import inlined, kernel, lean
-from mer_tracker_ros.lanes import LANES, Lanes, counting, if_greater, load, spread, total
+from mer_tracker_ros.lanes import BYTES, LANES, Lanes, counting, if_greater, load, spread, total
 from mer_tracker_ros.sync.measurements import SLICE_WIDTHS, SLICES_PER_S
-from mer_tracker_ros.tracking.matching.event_images import MAX_TRAVEL_PX, choose_width, slice_pair
+from mer_tracker_ros.tracking.matching.event_images import MAX_TRAVEL_PX, choose_width, draw_slice
 from mer_tracker_ros.tracking.matching.matcher import (
     NO_BLUR,
     NO_WARP,
     PATCH_RADIUS,
     Match,
+    Pixel,
     Scratch,
     match_patch,
     new_scratch,
@@ -21,6 +23,7 @@ from mer_tracker_ros.tracking.model.motion import JOLT_S
 from mer_tracker_ros.tracking.planar.fusion import RATE, Record, record
 
 _SEARCH_PX = 4
+_SIDES = 2 * PATCH_RADIUS + 4, 2 * (PATCH_RADIUS + _SEARCH_PX) + 4  # of the two pictures
 _MIN_SCORE = 0.6
 _FLOOR_PX = 0.25
 _ENOUGH_ACTIVITY, MIN_ACTIVITY = 0.35, 0.15
@@ -63,26 +66,50 @@ def at_rest(newest: np.ndarray, oldest: np.ndarray, states: np.ndarray) -> np.nd
 
 
 @inlined
-def width_for(sums: tuple[np.ndarray, ...], intact_slices: int, state: Record, pixel: np.ndarray) -> tuple[int, float]:
-    """As `choose_width`; `pixel` is room for one."""
-    pixel[0, 0], pixel[0, 1], rate_u, rate_v = state.mean[0], state.mean[1], state.mean[2], state.mean[3]
-    return choose_width(sums, intact_slices, pixel, math.sqrt(rate_u**2 + rate_v**2) / SLICES_PER_S, _ENOUGH_ACTIVITY)
+def width_for(sums: tuple[np.ndarray, ...], intact_slices: int, state: Record) -> tuple[int, float]:
+    """As `choose_width`."""
+    travel_px = math.sqrt(state.mean[2] ** 2 + state.mean[3] ** 2) / SLICES_PER_S
+    return choose_width(sums, intact_slices, state.mean.reshape(2, 2)[:1], travel_px, _ENOUGH_ACTIVITY)
 
 
-@kernel
+class FlowRoom(NamedTuple):
+    earlier: np.ndarray  # the pictures, with rows to spare
+    newest: np.ndarray
+    scratch: Scratch
+
+
+def new_flow_room() -> FlowRoom:
+    earlier, newest = (np.empty((side + BYTES // side + 1, side), np.uint8) for side in _SIDES)
+    return FlowRoom(earlier, newest, new_scratch())
+
+
+@inlined
+def _draw_around(newer: np.ndarray, older: np.ndarray, u: float, v: float, picture: np.ndarray) -> Pixel:
+    """As near to centred as the image allows. Returns where the pixel is in the picture."""
+    (height, width), side = newer.shape, picture.shape[1]
+    left, top = (
+        min(max(int(u) - side // 2 + 1, 1), width - 1 - side),
+        min(max(int(v) - side // 2 + 1, 1), height - 1 - side),
+    )
+    draw_slice(newer, older, left, top, side, side, picture)
+    return u - left, v - top
+
+
+@lean
 def measure_flow(
-    sums: tuple[np.ndarray, ...], width_index: int, prior: Record, usual_noise: float, scratch: Scratch, row: Record
+    sums: tuple[np.ndarray, ...], width_index: int, prior: Record, usual_noise: float, room: FlowRoom, row: Record
 ) -> None:
     u, v, rate_u, rate_v = prior.mean[0], prior.mean[1], prior.mean[2], prior.mean[3]
     travel_px, slices = math.sqrt(rate_u**2 + rate_v**2) / SLICES_PER_S, SLICE_WIDTHS[width_index]
-    if not (0 <= u < sums[0].shape[1] and 0 <= v < sums[0].shape[0] and travel_px < 4 * MAX_TRAVEL_PX):
+    (height, width), earlier, newest = sums[0].shape, room.earlier[: _SIDES[0]], room.newest[: _SIDES[1]]
+    if not (
+        0 <= u < width and 0 <= v < height and travel_px < 4 * MAX_TRAVEL_PX and min(width, height) > _SIDES[1] + 1
+    ):
         return
-    border = PATCH_RADIUS + _SEARCH_PX + 2 + int(1.5 * slices * travel_px)
-    earlier, newest, left, top = slice_pair(sums, width_index, (u, v), (u, v), border)
-    key_s, shot_s = (1 - 1.5 * slices) / SLICES_PER_S, (1 - 0.5 * slices) / SLICES_PER_S
-    key_pixel = u - left + rate_u * key_s, v - top + rate_v * key_s
-    pixel = u - left + rate_u * shot_s, v - top + rate_v * shot_s
-    match = match_patch(earlier, key_pixel, NO_WARP, NO_BLUR, newest, pixel, _SEARCH_PX, 1.0, scratch)
+    key_s, shot_s, between = (1 - 1.5 * slices) / SLICES_PER_S, (1 - 0.5 * slices) / SLICES_PER_S, sums[width_index + 1]
+    key_pixel = _draw_around(between, sums[width_index + 2], u + rate_u * key_s, v + rate_v * key_s, earlier)
+    pixel = _draw_around(sums[0], between, u + rate_u * shot_s, v + rate_v * shot_s, newest)
+    match = match_patch(earlier, key_pixel, NO_WARP, NO_BLUR, newest, pixel, _SEARCH_PX, 1.0, room.scratch)
     unit = SLICES_PER_S / slices
     plausible = 9 * (prior.cov[2, 2] + prior.cov[3, 3] + unit**2 * (match.cov_uu + match.cov_vv))
     # A very good match is believed even when it is a surprise, as after an impact.
@@ -99,10 +126,10 @@ def measure_flows(
     wanted: np.ndarray,
     prior: np.ndarray,
     usual_noise: float,
+    room: FlowRoom,
     evidence: np.ndarray,
 ) -> None:
-    scratch, pixel = new_scratch(), np.empty((1, 2))
     for n in np.flatnonzero(wanted):
-        width_index, activity = width_for(sums, intact_slices, prior[n], pixel)
+        width_index, activity = width_for(sums, intact_slices, prior[n])
         if activity >= MIN_ACTIVITY:
-            measure_flow(sums, width_index, prior[n], usual_noise, scratch, evidence[n])
+            measure_flow(sums, width_index, prior[n], usual_noise, room, evidence[n])

@@ -18,7 +18,7 @@ from mer_tracker_ros.tracking.blinktrack.modules import EventModule, Found, Imag
 from mer_tracker_ros.tracking.blinktrack.patches import turned_axes
 from mer_tracker_ros.tracking.model.columns import joined, picked
 from mer_tracker_ros.tracking.model.motion import AT_REST, MEASURED
-from mer_tracker_ros.tracking.planar.event_flow import at_rest, measure_flows
+from mer_tracker_ros.tracking.planar.event_flow import at_rest, measure_flows, new_flow_room
 from mer_tracker_ros.tracking.planar.fusion import PLACE, RATE, Evidence, PointFusion
 from mer_tracker_ros.tracking.planar.points import Spread
 
@@ -76,8 +76,8 @@ class LearnedMatcher:
             return results
         if not looks.has_look.all():  # flow carries a point to its first frame
             results.append(Evidence.blank(step.t_ns, len(points)))
-            prior = kalman.estimate(step.t_ns)
-            measure_flows(view.sums, view.intact_slices, ~looks.has_look, prior, kalman.usual_noise, results[0].rows)
+            prior, room, rows = kalman.estimate(step.t_ns), new_flow_room(), results[0].rows
+            measure_flows(view.sums, view.intact_slices, ~looks.has_look, prior, kalman.usual_noise, room, rows)
         t_ns = slice_start_ns(end)
         prior, evidence = kalman.estimate(t_ns), Evidence.blank(t_ns, len(points))
         mean = prior["mean"]

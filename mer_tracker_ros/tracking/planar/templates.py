@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.geometry.matrices import eliminate
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import lean
+from mer_tracker_ros.lanes import LANES, load, multiply_add, spread, total
 from mer_tracker_ros.tracking.matching.matcher import (
     NO_BLUR,
     NO_WARP,
@@ -17,7 +18,6 @@ from mer_tracker_ros.tracking.matching.matcher import (
     Warp,
     match_patch,
     missing_blur,
-    new_scratch,
     normalize_patch,
     sample_patch,
     warped,
@@ -63,7 +63,7 @@ def new_templates(count: int) -> Templates:
     return Templates(crops, centres, np.zeros((count, 4)), np.zeros((count, 2)), np.zeros(count), np.zeros(count, int))
 
 
-@kernel
+@lean
 def _take(templates: Templates, n: int, pyramid: tuple[np.ndarray, ...], at: Pixel, blur: Pixel, anchor: bool) -> None:
     for slot in range(_LEVELS + anchor):
         image, scale = pyramid[slot % _LEVELS], 0.5 ** (slot % _LEVELS)
@@ -75,14 +75,15 @@ def _take(templates: Templates, n: int, pyramid: tuple[np.ndarray, ...], at: Pix
             for x in range(_CROP):
                 crop[y, x] = image[row, np.uint64(min(max(left + x, 0), image.shape[1] - 1))]
     if anchor:
-        for y, x in np.ndindex(_CROP, _CROP):
-            templates.crops[n, LOG_ANCHOR, y, x] = _LOG_GREY[templates.crops[n, ANCHOR, y, x]]
+        for y in range(_CROP):
+            for x in range(_CROP):
+                templates.crops[n, LOG_ANCHOR, y, x] = _LOG_GREY[templates.crops[n, ANCHOR, y, x]]
         templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3] = NO_WARP
         templates.blur[n, 0], templates.blur[n, 1] = blur
         templates.score[n] = 0.97
 
 
-@kernel
+@lean
 def take_missing(templates: Templates, pyramid: tuple[np.ndarray, ...], states: np.ndarray, exposure_s: float) -> None:
     """First crops, for the points that have none and lie in the image."""
     for n in range(len(states)):
@@ -91,7 +92,7 @@ def take_missing(templates: Templates, pyramid: tuple[np.ndarray, ...], states: 
             _take(templates, n, pyramid, (u, v), (rate_u * exposure_s, rate_v * exposure_s), True)
 
 
-@kernel
+@lean
 def _follow(
     templates: Templates,
     n: int,
@@ -115,10 +116,19 @@ def _follow(
     return at, score
 
 
-@kernel
-def _refined_warp(crop: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, image: np.ndarray, at: Pixel) -> Warp:
+WarpRoom = tuple[np.ndarray, np.ndarray]  # six patches, and a system of equations
+
+
+def new_warp_room() -> WarpRoom:
+    return np.empty((6, PATCH * PATCH), np.float32), np.empty((4, 5))
+
+
+@lean
+def _refined_warp(
+    crop: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, image: np.ndarray, at: Pixel, room: WarpRoom
+) -> Warp:
     """One damped Gauss-Newton step, as the surface turns and comes closer."""
-    patches, step = np.empty((6, PATCH * PATCH), np.float32), 0.05
+    (patches, system), step = room, 0.05
     fits = sample_patch(image, at, NO_WARP, NO_BLUR, patches[4]) and sample_patch(crop, centre, warp, blur, patches[5])
     for k in range(4):
         nearby = (
@@ -132,11 +142,12 @@ def _refined_warp(crop: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, imag
         return warp
     for k in range(6):
         normalize_patch(patches[k])
-    system = np.zeros((4, 5))
     for i in range(4):
         for j in range(5):
-            for p in range(PATCH * PATCH):
-                system[i, j] += (patches[i, p] - patches[5, p]) * (patches[j, p] - patches[5, p])
+            a, b, base, sums = patches[i], patches[j], patches[5], spread(0)
+            for p in range(1, PATCH * PATCH, LANES):
+                sums = multiply_add(load(a, p) - load(base, p), load(b, p) - load(base, p), sums)
+            system[i, j] = total(sums) + (a[0] - base[0]) * (b[0] - base[0])
         system[i, i] += _WARP_STIFFNESS * step**2
     eliminate(system, 4, 5)
     return (
@@ -147,7 +158,7 @@ def _refined_warp(crop: np.ndarray, centre: Pixel, warp: Warp, blur: Pixel, imag
     )
 
 
-@kernel
+@lean
 def relocalize(
     templates: Templates,
     pyramid: tuple[np.ndarray, ...],
@@ -156,10 +167,12 @@ def relocalize(
     points: np.ndarray,
     prior: np.ndarray,
     evidence: np.ndarray,
+    rows: tuple[int, int],
+    scratch: Scratch,
+    room: WarpRoom,
 ) -> None:
     """The latest crops find each point, and its anchor confirms it: that is what keeps it off an occluder."""
-    scratch = new_scratch()
-    for n in range(len(prior)):
+    for n in range(*rows):
         if templates.score[n] == 0:
             continue
         mean, in_sight = prior[n].mean, points[n].in_sight
@@ -186,7 +199,7 @@ def relocalize(
             continue
         record_match(evidence[n], PLACE, at[0], at[1], best, _FLOOR_PX, 1.0)
         at = at[0] + best.du, at[1] + best.dv
-        warp = _refined_warp(anchor, centre, warp, blur, pyramid[0], at)
+        warp = _refined_warp(anchor, centre, warp, blur, pyramid[0], at, room)
         templates.warp[n, 0], templates.warp[n, 1], templates.warp[n, 2], templates.warp[n, 3] = warp
         is_worn = best.score < scores.good and abs(templates.score[n] - best.score) < _SLOW_DECLINE
         is_bent = max(abs(warp[0] - 1), abs(warp[1]), abs(warp[2]), abs(warp[3] - 1)) > _MAX_WARP
