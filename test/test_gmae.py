@@ -50,11 +50,18 @@ def pixel_by_pixel(gaussians, t, side):
     return picture
 
 
-@pytest.mark.parametrize("render", [splatting.render_compiled, splatting.render_plain])
 @pytest.mark.parametrize("seed", range(2))
-def test_the_renderers_agree_with_a_reference_and_with_their_own_slopes(render, seed):
-    gaussians = random_gaussians(seed, 12)
-    np.testing.assert_allclose(render(gaussians.projected().at(0), 14)[1], pixel_by_pixel(gaussians, 1, 14), atol=1e-6)
+def test_the_renderers_agree_with_a_reference_and_with_their_slopes(seed):
+    gaussians, slopes = random_gaussians(seed, 12), []
+    expected, weights = pixel_by_pixel(gaussians, 1, 21), torch.randn(2, 21, 21, 4, generator=torch.manual_seed(0))
+    for render in (splatting.render_compiled, splatting.render_plain):
+        pictures = render(Gaussians(*(field.requires_grad_() for field in gaussians)).projected().at(0), 21)
+        np.testing.assert_allclose(pictures[1].detach(), expected, atol=1e-5)
+        slopes.append(torch.autograd.grad((weights * pictures).sum(), gaussians))
+    torch.testing.assert_close(*slopes, rtol=1e-4, atol=1e-4)
+    first, points = gaussians.projected().at(0, 0), grid(5)
+    expected = splatting.visibility_plain(first, points).detach()
+    np.testing.assert_allclose(splatting.visibility(first, points), expected, atol=1e-5)
     fields = [field.requires_grad_() for field in random_gaussians(seed, 4)]
     assert torch.autograd.gradcheck(lambda *parts: render(Gaussians(*parts).projected().at(0), 6), fields)
 

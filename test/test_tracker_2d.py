@@ -8,6 +8,7 @@ from mer_tracker_ros import Camera, Config, Events, Frame, Query, Rig, TrackArra
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.tracking.model.motion import MEASURED
+from mer_tracker_ros.tracking.planar import classic
 from mer_tracker_ros.tracking.planar.dynamics import DYNAMICS, usual_noise
 from mer_tracker_ros.tracking.planar.event_flow import at_rest
 from mer_tracker_ros.tracking.planar.fusion import STATE, Evidence, PointFusion
@@ -54,6 +55,12 @@ def errors_px(tracks):
 
 
 QUERIES = [Query(n, 0, tuple(uv), "eye") for n, uv in enumerate(START)]
+
+
+def test_two_threads_give_the_tracks_that_one_does(monkeypatch):
+    alone = run(True, True, QUERIES)
+    monkeypatch.setattr(classic, "_POINTS_FOR_TWO_THREADS", 2)
+    np.testing.assert_array_equal(run(True, True, QUERIES).uv, alone.uv)
 
 
 MATCHERS = pytest.mark.parametrize("matcher", ["classic", "blinktrack"])

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from mer_tracker_ros.learning.gmae.gaussians import Gaussians, Splats, grid
 from mer_tracker_ros.learning.gmae.splatting import blended, colour_error, gap_error, render, shrunk, visibility
@@ -19,9 +18,13 @@ _NEIGHBOURS, _STIFFNESS = 9, 0.3
 @torch.enable_grad()
 def refined(coarse: Splats, frames: Tensor) -> Splats:
     """Looks are fitted to the first of the frames [T, side, side, 3], and then positions to each in turn."""
+    frames = frames.movedim(-1, 1).contiguous().movedim(1, -1)  # by planes, like the renderer's pictures
     pictures = [_fitted_looks(coarse.at(0), frames[0])]
     centre = pictures[0].centre
-    near, step = torch.cdist(centre, centre).topk(_NEIGHBOURS, largest=False)[1], torch.zeros_like(centre)
+    near, step = (
+        torch.cdist(centre, centre).topk(_NEIGHBOURS, largest=False)[1].T.contiguous(),
+        torch.zeros_like(centre),
+    )
     for t in range(1, len(frames)):
         shares = visibility(coarse.at(t - 1), centre)
         flow = blended(shares, coarse.centre[t] - coarse.centre[t - 1])
@@ -52,19 +55,20 @@ def _fitted_looks(coarse: Splats, frame: Tensor) -> Splats:
 
 def _fitted_step(before: Splats, guess: Tensor, near: Tensor, frame: Tensor) -> Tensor:
     def around(values: Tensor) -> Tensor:
-        return F.embedding(near, values)
+        """[2, _NEIGHBOURS, G], from [2, G]. Torch is slow along a short last axis."""
+        return values.gather(1, near.view(1, -1).expand(2, -1)).view(2, *near.shape)
 
     def changed(changes: Tensor) -> Tensor:
         """A part that neighbours share lets textured places carry blank ones along."""
-        return guess + 0.5 * changes[0] + 2 * around(around(changes[1]).mean(1)).mean(1)
+        return guess.T + 0.5 * changes[0] + 2 * around(around(changes[1]).mean(1)).mean(1)
 
     def loss(changes: Tensor) -> Tensor:
         step = changed(changes)
-        strain = ((around(step) - step[:, None]).square().sum(-1) + 0.002**2).sqrt().mean()
-        picture = render(before._replace(centre=before.centre + step), len(frame))
+        strain = ((around(step) - step[:, None]).square().sum(0) + 0.002**2).sqrt().mean()
+        picture = render(before._replace(centre=before.centre + step.T), len(frame))
         return colour_error(picture, frame) + _STIFFNESS * strain
 
-    return changed(_minimum(loss, guess.new_zeros(2, *guess.shape), _MOTION_STEPS, _MOTION_RATE))
+    return changed(_minimum(loss, guess.new_zeros(2, 2, len(guess)), _MOTION_STEPS, _MOTION_RATE)).T
 
 
 def _minimum(loss: Callable[[Tensor], Tensor], values: Tensor, steps: int, rate: float) -> Tensor:

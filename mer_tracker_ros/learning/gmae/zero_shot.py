@@ -18,14 +18,14 @@ def follow(splats: Splats, points: Tensor) -> tuple[Tensor, Tensor]:
     flow. When others cover them, it is hidden, and they alone carry it.
     """
     shares = visibility(splats.at(0), points)
-    at_start, anchors = shares.topk(min(ANCHORS, shares.shape[1]))
+    at_start, anchors = shares.contiguous().topk(min(ANCHORS, shares.shape[1]))
     offsets, is_seen = points[:, None] - splats.centre[0, anchors], torch.ones_like(points[:, 0], dtype=torch.bool)
     places, seen = [], []
     for t in range(1, len(splats.centre)):
         # Not in the paper: Gaussians that move unlike the main anchor are left out, or an occluder's rim drags points.
         steps, mixture = splats.centre[t] - splats.centre[t - 1], shares.gather(1, anchors) + _TINY * (at_start + _TINY)
         main = anchors.gather(1, (mixture * at_start).argmax(1, keepdim=True))[:, 0]
-        agreement = (-(torch.cdist(steps[main], steps) / _AGREEMENT).square().clamp(max=30)).exp()
+        agreement = torch.cdist(steps / _AGREEMENT, steps[main] / _AGREEMENT).square_().clamp_(max=30).neg_().exp_().T
         mixture = mixture * agreement.gather(1, anchors)
         carried = (mixture[..., None] * (splats.centre[t, anchors] + offsets)).sum(1) / mixture.sum(1, keepdim=True)
         flowed = points + blended(shares * agreement, steps)
