@@ -13,10 +13,10 @@ torch = pytest.importorskip("torch", reason="needs the train extra")
 
 from mer_tracker_ros.cli.main import main  # noqa: E402
 from mer_tracker_ros.errors import InputError  # noqa: E402
+from mer_tracker_ros.learning.blinktrack.clips import Clips, make_clips  # noqa: E402
 from mer_tracker_ros.learning.blinktrack.kalman import Filter  # noqa: E402
 from mer_tracker_ros.learning.blinktrack.layers import Correlation  # noqa: E402
 from mer_tracker_ros.learning.blinktrack.recipe import BlinkTrack  # noqa: E402
-from mer_tracker_ros.learning.clips import Clips, make_clips  # noqa: E402
 from mer_tracker_ros.learning.settings import TrainSettings  # noqa: E402
 from mer_tracker_ros.learning.trainer import (  # noqa: E402
     CHECKPOINT_NAME,

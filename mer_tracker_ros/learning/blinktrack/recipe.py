@@ -7,11 +7,11 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from mer_tracker_ros.learning.blinktrack import event_module, image_module
+from mer_tracker_ros.learning.blinktrack.clips import Clips, make_clips
 from mer_tracker_ros.learning.blinktrack.event_module import EventModule
 from mer_tracker_ros.learning.blinktrack.image_module import ImageModule
 from mer_tracker_ros.learning.blinktrack.layers import Measurement
 from mer_tracker_ros.learning.blinktrack.rollouts import event_losses, image_losses
-from mer_tracker_ros.learning.clips import Clips, make_clips
 from mer_tracker_ros.learning.export import export_network
 from mer_tracker_ros.learning.settings import TrainSettings
 from mer_tracker_ros.learning.trainer import Episode, Stage

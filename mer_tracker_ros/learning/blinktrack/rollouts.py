@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from mer_tracker_ros.learning.blinktrack.clips import Clips
 from mer_tracker_ros.learning.blinktrack.event_module import EventModule
 from mer_tracker_ros.learning.blinktrack.image_module import ImageModule
 from mer_tracker_ros.learning.blinktrack.kalman import Filter
 from mer_tracker_ros.learning.blinktrack.layers import Measurement
-from mer_tracker_ros.learning.clips import Clips
 from mer_tracker_ros.learning.trainer import Losses
 from mer_tracker_ros.tracking.blinktrack.conventions import (
     ITERATIONS,

@@ -12,6 +12,7 @@ from mer_tracker_ros.lanes import LANES, Lanes, counting, if_greater, load, mult
 
 REACH_SQUARED = 9.0  # in standard deviations
 FLOOR = math.exp(-REACH_SQUARED / 2)  # taken off each Gaussian, so that it ends without a step
+_LEAST_SHARE = 1e-12  # products of smaller ones would leave a float's normal range, and slow a CPU down
 _SERIES = tuple(math.exp(-REACH_SQUARED / 16) / math.factorial(k) for k in reversed(range(8)))
 
 
@@ -69,7 +70,7 @@ def shares_at(rows: np.ndarray, order: np.ndarray, points: np.ndarray) -> np.nda
         for at in range(0, len(light), LANES):
             height = _height(row, load(x, at) - row[0], load(y, at) - row[1])
             weight = if_greater(height, 0, (height - FLOOR) * row[5], 0) * load(light, at)
-            store(own, at, weight)
+            store(own, at, if_greater(weight, _LEAST_SHARE, weight, 0))
             store(light, at, load(light, at) - weight)
     return shares
 
