@@ -45,7 +45,8 @@ def decode_frame(message: Any, colour: bool = False) -> np.ndarray:
     if not _is_compressed(message):
         if encoding == "32fc1":
             raise InputError("a 32FC1 image can be depth, but not a frame")
-        return convert_pixels(_raw_pixels(message), _ENCODINGS[encoding][0], colour)
+        frame = convert_pixels(_raw_pixels(message), _ENCODINGS[encoding][0], colour)
+        return frame if frame.flags.owndata else frame.copy()  # not a view of the message, which may be read-only
     if encoding.startswith("bayer_") and encoding in _ENCODINGS and not message.format.endswith(("bgr8", "bgr16")):
         return convert_pixels(decode_image_file(_bytes(message), cv2.IMREAD_GRAYSCALE), _ENCODINGS[encoding][0], colour)
     return decode_picture(_bytes(message), colour)
@@ -145,7 +146,7 @@ def _raw_pixels(message: Any) -> np.ndarray:
     if not (0 < row_bytes <= step and 0 < rows * step <= len(data)):
         raise DamagedImageError(f"{len(data)} bytes do not make a {width}x{height} {message.encoding} image")
     pixels = np.ascontiguousarray(data[: rows * step].reshape(rows, step)[:, :row_bytes]).view(dtype)
-    pixels = pixels.astype(dtype.newbyteorder("="))
+    pixels = pixels.astype(dtype.newbyteorder("="), copy=False)
     if layout == "NV24":
         return np.dstack([pixels[:height], pixels[height:].reshape(height, width, 2)])
     return pixels.reshape(rows, width, channels) if channels > 1 else pixels
