@@ -41,7 +41,8 @@ def visibility_plain(splats: Splats, points: Tensor) -> Tensor:
 
 def blended(shares: Tensor, values: Tensor) -> Tensor:
     """Values [G, D], such as steps, splatted as if they were colours. Gaps between Gaussians do not dim them."""
-    return shares @ values / (shares.sum(1, keepdim=True) + 1e-6)
+    sums = (F.pad(values, (0, 1), value=1).T.contiguous() @ shares.T).T  # this way round is several times as fast
+    return sums[:, :-1] / (sums[:, -1:] + 1e-6)
 
 
 def render_plain(splats: Splats, side: int) -> Tensor:

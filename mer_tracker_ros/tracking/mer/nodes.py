@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.geometry.rigid import affine_of, row_of
+from mer_tracker_ros.halves import Halves
 from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.lanes import LANES, counting, if_greater, load, multiply_add, spread, store, total
 from mer_tracker_ros.sync.measurements import SLICES_PER_S
@@ -82,26 +83,32 @@ class Nodes(NamedTuple):
     patches: np.ndarray  # that were cut from frames
 
 
-def lift(kind: str, views: tuple[View, ...], sights: np.ndarray, looks: np.ndarray, riders: Riders) -> Nodes:
+def lift(
+    kind: str, views: tuple[View, ...], sights: np.ndarray, looks: np.ndarray, riders: Riders, halves: Halves
+) -> Nodes:
     view, point = np.nonzero(sights["has_node"] & [[one.is_events == (kind == "events")] for one in views])
     view, point = view.copy(), point.copy()  # contiguous
     inputs = {name: np.empty((len(point), *shape), np.float32) for name, shape in input_shapes(kind).items()}
     patches = np.empty((len(point) * (kind == "frames"), SCALES, LANES, LANES), np.uint8)
-    for k, rows in runs_of(view):
-        images, own = views[k].images, point[rows]
-        shared = views[k].stream, own, sights[k], looks, riders, Inputs(*(array[rows] for array in inputs.values()))
-        if kind == "frames":
-            _lift_frames(cut_patches(images[:3], own, sights[k], patches[rows]), *shared, new_scratch())
-        else:
-            flow_px = sights["flow_px_per_s"][k, own] / SLICES_PER_S
-            _lift_events(cut_voxels(images, sights["uv"][k, own], flow_px), *shared, new_scratch())
+
+    def lift_rows(first: int, end: int) -> None:
+        for k, rows in runs_of(view, first, end):
+            images, own = views[k].images, point[rows]
+            shared = views[k].stream, own, sights[k], looks, riders, Inputs(*(array[rows] for array in inputs.values()))
+            if kind == "frames":
+                _lift_frames(cut_patches(images[:3], own, sights[k], patches[rows]), *shared, new_scratch())
+            else:
+                flow_px = sights["flow_px_per_s"][k, own] / SLICES_PER_S
+                _lift_events(cut_voxels(images, sights["uv"][k, own], flow_px), *shared, new_scratch())
+
+    halves.run(lift_rows, len(point))
     return Nodes(point, view, inputs, patches)
 
 
-def runs_of(view: np.ndarray) -> list[tuple[int, slice]]:
-    """Each view that has nodes, and their rows."""
-    ends = np.bincount(view).cumsum().tolist()
-    return [(k, slice(first, end)) for k, (first, end) in enumerate(pairwise([0, *ends])) if end > first]
+def runs_of(view: np.ndarray, first: int = 0, end: int | None = None) -> list[tuple[int, slice]]:
+    """Each view that has nodes among these rows, and which those are."""
+    edges = [first, *(first + np.bincount(view[first:end]).cumsum()).tolist()]
+    return [(k, slice(a, b)) for k, (a, b) in enumerate(pairwise(edges)) if b > a]
 
 
 @kernel

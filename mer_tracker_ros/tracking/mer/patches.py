@@ -50,7 +50,6 @@ Scratch = np.ndarray
 CUT, WARPED, SPARE, SCORES, PEAKS, _SUMS, _LENGTHS = range(7)
 
 
-@kernel
 def new_scratch() -> Scratch:
     return np.zeros((7, LANES * LANES), np.float32)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.geometry.rigid import dot, row_of, vector_at
+from mer_tracker_ros.halves import Halves
 from mer_tracker_ros.jit import lean
 from mer_tracker_ros.lanes import LANES
 from mer_tracker_ros.messages import NS_PER_S
@@ -35,6 +36,7 @@ from mer_tracker_ros.tracking.mer.turning import turn_along
 from mer_tracker_ros.tracking.mer.verdicts import LOGIT, OWN_VARIANCE, PERIOD_S, VERDICT
 
 _MAX_RESIDUAL_PX = 80.0
+_NODES_FOR_TWO_THREADS = 200
 _INFORMATION, _PULL = INFORMATION.start, PULL.start
 _LIFT_PX = 4.0  # toward the camera, so that sampling can tell a point's views apart
 
@@ -90,6 +92,7 @@ class Sweep:
     def __init__(self, node_width: int, memory_width: int, switches: Switches) -> None:
         self.node_width, self.memory_width, self.switches = node_width, memory_width, switches
         self.latest: Update | None = None
+        self.halves = Halves(_NODES_FOR_TWO_THREADS)
         self.album: Album | None = None
 
 
@@ -118,7 +121,8 @@ class Step:
         self._cues = self._point_cues(stayed)
         self.rows = np.flatnonzero(~geometry.resting)
         riders = Riders(self._pages, self._axes, geometry.normal, geometry.pixel_m, self._cues)
-        lifted = {kind: lift(kind, sighting.views, self._sights, self._looks, riders) for kind in ("frames", "events")}
+        shown = sighting.views, self._sights, self._looks, riders, sweep.halves
+        lifted = {kind: lift(kind, *shown) for kind in ("frames", "events")}
         self.nodes = {kind: nodes for kind, nodes in lifted.items() if len(nodes.point)}
 
     def questions(self, encoded: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
