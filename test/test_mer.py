@@ -18,6 +18,7 @@ from mer_tracker_ros.sync.measurements import Viewpoint, pyramid_of
 from mer_tracker_ros.tracking.mer import patches, weights
 from mer_tracker_ros.tracking.mer.cloud import Cloud, Switches, farthest_points, interpolated
 from mer_tracker_ros.tracking.mer.depth import DepthImage, crowding, reprojected
+from mer_tracker_ros.tracking.mer.looks import Album
 
 FORMS = [{"fusion": "mer"}, {"preset": "accurate"}]
 
@@ -132,6 +133,16 @@ def test_a_warped_look_is_found_where_it_has_moved_to(seed):
         peak = patches.score_shifts(scratch, 1e-3, np.zeros(patches.PEAK_CUES, np.float32))
         np.testing.assert_allclose(scratch[patches.SCORES].reshape(16, 16)[:7, :7], expected, atol=2e-3)
         np.testing.assert_allclose(peak[:2], shift / spacing_px, atol=0.35)
+
+
+def test_points_keep_their_pages_and_new_ones_get_blank_ones():
+    rng, album, owners, pages = np.random.default_rng(0), Album(2), np.zeros(0, int), np.zeros(0, int)
+    for step in range(1, 30):
+        kept, born = rng.permutation(len(owners))[rng.integers(5) :], 100 * step + np.arange(rng.integers(9))
+        owners = np.append(born, owners[kept])
+        pages = album.pages(np.append(0 * born, pages[kept]), np.isin(owners, born))
+        assert album.looks["facing"][pages, 1, 1].tolist() == (owners * ~np.isin(owners, born)).tolist()
+        album.looks["facing"][pages, 1, 1] = owners
 
 
 def test_voxels_follow_the_motion_through_sums_that_wrap():

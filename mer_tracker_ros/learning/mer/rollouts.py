@@ -15,10 +15,11 @@ from mer_tracker_ros.learning.mer.model import MerModel
 from mer_tracker_ros.learning.mer.runs import Run
 from mer_tracker_ros.learning.trainer import Losses
 from mer_tracker_ros.messages import NS_PER_S, Tracks
+from mer_tracker_ros.tracking.mer.beliefs import Update
 from mer_tracker_ros.tracking.mer.cloud import Switches
 from mer_tracker_ros.tracking.mer.hindsight import Reviewer
 from mer_tracker_ros.tracking.mer.sightings import Sighting
-from mer_tracker_ros.tracking.mer.sweep import Step, Sweep, Update
+from mer_tracker_ros.tracking.mer.sweep import Step, Sweep
 from mer_tracker_ros.tracking.mer.verdicts import SINCE, carried, since_update
 from mer_tracker_ros.tracking.model.columns import picked
 

@@ -48,6 +48,11 @@ class Cloud(NamedTuple):
     is_events: np.ndarray
 
 
+def no_cloud(count: int, streams: int, width: int) -> Cloud:
+    floats = (np.zeros((count, streams, *shape), np.float32) for shape in ((width,), (), (), (3,), (3,)))
+    return Cloud(*floats, np.zeros((count, streams), np.bool_))  # type: ignore[call-arg]
+
+
 class Anchors(NamedTuple):
     """The points, at the time that is being estimated."""
 

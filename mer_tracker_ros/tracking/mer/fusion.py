@@ -13,10 +13,11 @@ from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.messages import NS_PER_S, Tracks, TrackState
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import Tick
+from mer_tracker_ros.tracking.mer.beliefs import Belief, Update
 from mer_tracker_ros.tracking.mer.cloud import ALL_ON, Switches
 from mer_tracker_ros.tracking.mer.hindsight import Reviewer
 from mer_tracker_ros.tracking.mer.sightings import Describer, Rows, Sighting, Watcher, matching_rows
-from mer_tracker_ros.tracking.mer.sweep import Belief, Step, Sweep, Update
+from mer_tracker_ros.tracking.mer.sweep import Step, Sweep
 from mer_tracker_ros.tracking.mer.verdicts import MAX_LEAD_S, PERIOD_S, SINCE, carried, since_update
 from mer_tracker_ros.tracking.mer.weights import load_networks
 from mer_tracker_ros.tracking.model.columns import picked

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.messages import NS_PER_S, Tracks
+from mer_tracker_ros.tracking.mer.beliefs import Belief, Update
 from mer_tracker_ros.tracking.mer.cloud import STEP_S, Anchors, Cloud, Switches, choose_nodes, interpolated, relate
 from mer_tracker_ros.tracking.mer.summary import outlook_cues, period_cue, summary
-from mer_tracker_ros.tracking.mer.sweep import Belief, Update
 
 _MAX_SPAN_NS = 300_000_000  # between two updates that are interpolated
 

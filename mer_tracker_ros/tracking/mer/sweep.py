@@ -5,7 +5,6 @@ An update is a `Step`, which stops wherever a network is needed, so that trackin
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from mer_tracker_ros.halves import Halves
 from mer_tracker_ros.jit import lean
 from mer_tracker_ros.lanes import LANES
 from mer_tracker_ros.messages import NS_PER_S
+from mer_tracker_ros.tracking.mer.beliefs import Belief, Update
 from mer_tracker_ros.tracking.mer.cloud import (
     INFORMATION,
     NOW,
@@ -24,66 +24,22 @@ from mer_tracker_ros.tracking.mer.cloud import (
     Cloud,
     Switches,
     choose_nodes,
+    no_cloud,
     relate,
 )
 from mer_tracker_ros.tracking.mer.looks import FIRST, LATEST, Album, store_looks
-from mer_tracker_ros.tracking.mer.nodes import POINT_CUES, Riders, cut_patches, lift, runs_of
+from mer_tracker_ros.tracking.mer.nodes import Riders, cut_patches, lift, runs_of
 from mer_tracker_ros.tracking.mer.patches import SCALES
-from mer_tracker_ros.tracking.mer.sightings import Rows, Sighting, matching_rows
+from mer_tracker_ros.tracking.mer.sightings import Sighting
 from mer_tracker_ros.tracking.mer.sights import take_sights
 from mer_tracker_ros.tracking.mer.summary import lengths, outlook_cues, period_cue, summary
 from mer_tracker_ros.tracking.mer.turning import turn_along
-from mer_tracker_ros.tracking.mer.verdicts import LOGIT, OWN_VARIANCE, PERIOD_S, VERDICT
+from mer_tracker_ros.tracking.mer.verdicts import LOGIT, OWN_VARIANCE, PERIOD_S
 
 _MAX_RESIDUAL_PX = 80.0
 _NODES_FOR_TWO_THREADS = 200
 _INFORMATION, _PULL = INFORMATION.start, PULL.start
 _LIFT_PX = 4.0  # toward the camera, so that sampling can tell a point's views apart
-
-
-class Belief(NamedTuple):
-    """A row for each track. Vectors are in the world's axes, in metres and seconds."""
-
-    ids: np.ndarray
-    page: np.ndarray  # of the album
-    is_active: np.ndarray  # the networks were asked; a point at rest only keeps its residual
-    is_fresh: np.ndarray
-    visible: np.ndarray  # as the geometric stage has it
-    xyz: np.ndarray  # the geometric estimate
-    velocity: np.ndarray
-    jump: np.ndarray
-    spin: np.ndarray
-    normal: np.ndarray
-    part_id: np.ndarray
-    pixel_m: np.ndarray
-    pose: np.ndarray
-    axes: np.ndarray  # [N, 3, 4], the point's own, which were the world's at its first look
-    residual: np.ndarray
-    change: np.ndarray  # of the residual, by this update
-    rate: np.ndarray  # of the residual
-    verdict: np.ndarray
-    memory: np.ndarray
-    cues: np.ndarray
-
-
-class Update(NamedTuple):
-    t_ns: int
-    belief: Belief
-    cloud: Cloud
-
-    def for_ids(self, ids: np.ndarray) -> "Update":
-        rows = matching_rows(self.belief.ids, ids)
-        if isinstance(rows[0], slice):
-            return self
-        belief, cloud = ([_reordered(column, *rows, len(ids)) for column in table] for table in self[1:])
-        return Update(self.t_ns, Belief(*belief), Cloud(*cloud))
-
-
-def _reordered(column: np.ndarray, old: Rows, new: Rows, count: int) -> np.ndarray:
-    """Rows of unknown ids are zero."""
-    result = np.zeros((count, *column.shape[1:]), column.dtype)
-    result[new] = column[old]
-    return result
 
 
 class Sweep:
@@ -103,7 +59,8 @@ class Step:
         self._sweep, ids, t_ns = sweep, sighting.tracks.ids, sighting.tracks.t_ns
         if not sweep.switches.events:
             sighting = _frames_only(sighting)
-        latest = sweep.latest or self._nothing(sighting)
+        widths = sweep.node_width, sweep.memory_width
+        latest = sweep.latest or Update.empty(t_ns - round(PERIOD_S * NS_PER_S), sighting.streams, *widths)
         self._before, self._dt_s = latest.for_ids(ids), (t_ns - latest.t_ns) / NS_PER_S
         old = self._before.belief
         is_new, sweep.album = old.pixel_m == 0, sweep.album or Album(sighting.streams)
@@ -129,7 +86,7 @@ class Step:
         """The transformer's inputs for `rows`, and which encoded nodes, end to end, its first tokens are."""
         sighting, old, rows = self.sighting, self._old, self.rows
         tracks, geometry = sighting.tracks, sighting.geometry
-        self._cloud = cloud = _no_cloud(len(tracks.ids), sighting.streams, self._sweep.node_width)
+        self._cloud = cloud = no_cloud(len(tracks.ids), sighting.streams, self._sweep.node_width)
         encoded_row, first = np.zeros(cloud.presence.shape, np.int64), 0
         for kind, (point, view, *_) in self.nodes.items():
             _place(encoded[kind], kind == "events", point, view, self._streams, self._sights, geometry.pixel_m, cloud)
@@ -154,7 +111,7 @@ class Step:
         sighting, old, rows = self.sighting, self._old, self.rows
         tracks, geometry, pixel_m = sighting.tracks, sighting.geometry, sighting.geometry.pixel_m[:, None]
         shift_px, rate_px, verdict, memory = (np.zeros_like(a) for a in (old.change, old.rate, old.verdict, old.memory))
-        cloud = self._cloud if answers else _no_cloud(len(tracks.ids), sighting.streams, self._sweep.node_width)
+        cloud = self._cloud if answers else no_cloud(len(tracks.ids), sighting.streams, self._sweep.node_width)
         if answers:
             shift_px[rows], rate_px[rows], verdict[rows], memory[rows] = answers
         residual = self.start + shift_px * pixel_m
@@ -186,14 +143,6 @@ class Step:
         )
         self._sweep.latest = Update(tracks.t_ns, belief, cloud)
         return self._sweep.latest
-
-    def _nothing(self, sighting: Sighting) -> Update:
-        vector, matrix, scalar, none = np.zeros((0, 3)), np.zeros((0, 3, 3)), np.zeros(0), np.zeros(0, np.int64)
-        wide = (np.zeros((0, width), np.float32) for width in (VERDICT, self._sweep.memory_width, POINT_CUES))
-        motion = (*[vector] * 5, none, scalar, matrix, np.zeros((0, 3, 4)))
-        belief = Belief(none, none, *[none > 0] * 3, *motion, *[vector] * 3, *wide)  # type: ignore
-        t_ns = sighting.tracks.t_ns - round(PERIOD_S * NS_PER_S)
-        return Update(t_ns, belief, _no_cloud(0, sighting.streams, self._sweep.node_width))
 
     def _take_first_looks(self) -> None:
         wanted = self._sights["is_inside"] & ~self._looks["is_taken"][self._pages, FIRST].any(1)
@@ -256,11 +205,6 @@ def _relax(nodes: np.ndarray, change_px: np.ndarray) -> None:
         for node in nodes[point]:
             for i in range(3):
                 node[_PULL + i] -= dot(vector_at(node, _INFORMATION + 3 * i), row_of(change_px, point))
-
-
-def _no_cloud(count: int, streams: int, width: int) -> Cloud:
-    floats = (np.zeros((count, streams, *shape), np.float32) for shape in ((width,), (), (), (3,), (3,)))
-    return Cloud(*floats, np.zeros((count, streams), np.bool_))  # type: ignore[call-arg]
 
 
 def _frames_only(sighting: Sighting) -> Sighting:
