@@ -65,5 +65,5 @@ class Viewpoints:
     def _viewpoint(self, index: int, camera_from_world: np.ndarray, per_s: np.ndarray) -> Viewpoint:
         camera = self._rig.cameras[index]
         return Viewpoint(
-            self._lenses[index], np.array(camera_from_world, order="C"), per_s, camera.width, camera.height
+            self._lenses[index], np.array(camera_from_world, order="C"), per_s, int(camera.width), int(camera.height)
         )

@@ -22,6 +22,7 @@ from mer_tracker_ros.tracking.fusion.parts import PartTable
 from mer_tracker_ros.tracking.model.columns import joined, picked
 from mer_tracker_ros.tracking.model.motion import Motion
 from mer_tracker_ros.tracking.model.points import to_part_frame
+from mer_tracker_ros.tracking.model.surface import heights_above
 from mer_tracker_ros.tracking.model.views import eye_of, pixels_of, rig_width_m
 
 _MIN_WAIT_NS, _MAX_WAIT_NS = NS_PER_S // 40, NS_PER_S // 2
@@ -161,8 +162,8 @@ def _stir(view: FrameView, later: FrameView, covered: Balls, near_m: float) -> i
 def _uncovered(balls: Balls, table: PartTable, motion: Motion, touch: float = _TOUCH) -> np.ndarray:
     free, surfaces = np.ones(len(balls.radius_m), np.bool_), table.surfaces()
     for part in np.flatnonzero(table.whole_parts()):
-        planes, local = surfaces[part].planes, to_part_frame(motion.mean[part], balls.centre)
-        outside_m = (local @ planes[:, :3].T + planes[:, 3]).max(axis=1)
+        local = to_part_frame(motion.mean[part], balls.centre)
+        outside_m = heights_above(surfaces[part], local)
         free &= np.maximum(outside_m, np.linalg.norm(local, axis=1) - surfaces[part].radius_m) > touch * balls.radius_m
     return free
 

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from mer_tracker_ros.tracking.model.points import to_part_frame
-from mer_tracker_ros.tracking.model.surface import Surface
+from mer_tracker_ros.tracking.model.surface import Surface, heights_above
 
 _REACH = 0.7  # of a part's radius; a hull of few points misses much of its body
 _USUAL_GAPS = 1.5
@@ -24,7 +24,7 @@ def nearest_parts(xyz: np.ndarray, surfaces: Sequence[Surface], means: np.ndarra
     for part, surface in enumerate(surfaces):
         local, reach_m = to_part_frame(means[part], xyz), _REACH * surface.radius_m
         near = np.flatnonzero(np.linalg.norm(local, axis=1) < surface.radius_m + reach_m)
-        off_m = np.abs((local[near] @ surface.planes[:, :3].T + surface.planes[:, 3]).max(axis=1))
+        off_m = np.abs(heights_above(surface, local[near]))
         closer = off_m < np.minimum(gap_m[near], reach_m)
         part_of[near[closer]], gap_m[near[closer]] = part, off_m[closer]
     return part_of

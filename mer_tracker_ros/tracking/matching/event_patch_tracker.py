@@ -38,10 +38,10 @@ class EventSettings(NamedTuple):
 
 
 _NEAR = EventSettings(
-    MatchSettings(5, min_score=0.45, min_contrast=1.0, floor_px=0.25, measures_tilt=False), 0.25, 0.015
+    MatchSettings(5, min_score=0.45, sure_score=1.0, min_contrast=1.0, floor_px=0.25, measures_tilt=False), 0.25, 0.015
 )
 # An impact or a sudden start leaves the prediction far behind.
-_WIDE = EventSettings(_NEAR.match._replace(search_px=MAX_SEARCH_PX), 0.3, 0.3)
+_WIDE = EventSettings(_NEAR.match._replace(search_px=MAX_SEARCH_PX, sure_score=1.0), 0.3, 0.3)
 
 
 class _Tally(NamedTuple):
@@ -139,7 +139,7 @@ def _match_view(
         out = Matches(rows[part], spare.surfel, spare.depth_gradient, spare.tilt)
         earlier_matches = tally.matched[part]
         tally.matched[part] = match_surfels(
-            scene, part, surfels, key, shot, settings.match, width * _SLICE_S, scratch, out, tally.matched[part]
+            scene, part, surfels, key, shot, settings.match, width * _SLICE_S, scratch, out, earlier_matches, None
         )
         sight = map_transposed(camera_from_world(viewpoint, 0.0), row_of(placement[part], 4))
         for axis, share in enumerate(unit(sight)):

@@ -1,108 +1,233 @@
-"""Stored pictures of one part."""
+"""Stored pictures of each part. They live in Numba's own lists, so that one kernel can go through many."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import numba
 import numpy as np
+from numba.typed import List
+from numba.types import ListType
 
-from mer_tracker_ros.sync.measurements import FrameView, Viewpoint
-from mer_tracker_ros.tracking.matching.surfel_matching import Shot
-from mer_tracker_ros.tracking.model.motion import PART_DOF, recentred_mean
+from mer_tracker_ros.geometry.rigid import Vector, dot, row_of
+from mer_tracker_ros.jit import kernel, lean
+from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, FrameView, Viewpoint
 from mer_tracker_ros.tracking.model.scene import Scene
-from mer_tracker_ros.tracking.model.visibility import sights_of
+from mer_tracker_ros.tracking.model.views import parts_from_camera
+from mer_tracker_ros.tracking.model.visibility import Sight, sight_of
 
-_MAX_KEYFRAMES = 48
+_MAX_ANCHORS = 48
 _NEAR = math.cos(math.radians(28.0))
 _NEW = math.cos(math.radians(20.0))
 _USABLE = math.cos(math.radians(45.0))
 _CROP_ALIGN = 16  # keeps every level's corner on a whole pixel
 
 
-@dataclass(frozen=True, slots=True)
-class Keyframe:
-    t_ns: int
+class Picture(NamedTuple):
+    """A frame, or the piece of one whose corner is at `left` and `top`."""
+
     pyramid: tuple[np.ndarray, ...]
     left: int
     top: int
     viewpoint: Viewpoint
-    mean: np.ndarray
-    exposure_s: float
-    seen: np.ndarray  # per surfel
-    direction: np.ndarray  # to the camera, in the part's axes
     camera: int
+    t_ns: int
     dt_s: float  # of the exposure, after `t_ns`
-
-    @classmethod
-    def of(cls, view: FrameView, mean: np.ndarray, seen: np.ndarray, direction: np.ndarray) -> "Keyframe":
-        whole = view.t_ns, view.pyramid, 0, 0, view.viewpoint
-        return cls(*whole, mean, view.exposure_s, seen, direction, view.camera, view.dt_s)
-
-    def shot(self, level: int) -> Shot:
-        image, scale = self.pyramid[level], 0.5**level
-        return Shot(
-            image, float(self.left), float(self.top), scale, self.viewpoint, self.mean, self.dt_s, self.exposure_s
-        )
-
-    def cropped(self, centre_uv: tuple[float, float], radius_px: float) -> "Keyframe":
-        """Of a whole frame, only what is around the part."""
-        if not math.isfinite(centre_uv[0]):
-            return self
-        reach = int(1.5 * radius_px) + 4 * _CROP_ALIGN
-        left, top = (max(int(at) - reach, 0) // _CROP_ALIGN * _CROP_ALIGN for at in centre_uv)
-        right, bottom = (max(int(at) + reach, 0) for at in centre_uv)
-        pyramid = tuple(
-            image[top >> level : bottom >> level, left >> level : right >> level].copy()
-            for level, image in enumerate(self.pyramid)
-        )
-        return replace(self, pyramid=pyramid, left=left, top=top)
+    exposure_s: float
 
 
-class Album:
-    """Each camera's latest picture, and the first picture from each direction."""
+class Keyframe(NamedTuple):
+    picture: Picture
+    mean: np.ndarray
+    seen: np.ndarray  # per surfel
+    direction: Vector  # to the camera, in the part's axes
 
+
+class Album(NamedTuple):
+    anchors: list[Keyframe]  # the first picture from each direction
+    directions: np.ndarray  # theirs, [_MAX_ANCHORS, 3]
+    latest: list[Keyframe]  # one for each camera
+
+
+def pictures_of(views: Sequence[FrameView]) -> list[Picture]:
+    """A list for kernels. Python must not use its methods, which Numba would compile at every start."""
+    pictures = _no_pictures()
+    for view in views:
+        _add_picture(pictures, view.pyramid, view.viewpoint, view.camera, view.t_ns, view.dt_s, view.exposure_s)
+    return pictures
+
+
+class Albums:
     def __init__(self) -> None:
-        self.latest: dict[int, Keyframe] = {}
-        self.keyframes: list[Keyframe] = []
-        self._directions = np.zeros((0, 3))
+        self.shelf = _no_albums()  # for kernels
+        self.slots: dict[int, int] = {}  # where each is on it, by part id
 
-    def anchor(self, direction: np.ndarray) -> Keyframe | None:
-        """The oldest picture from near this direction has had the least time to drift."""
-        if not self.keyframes:
-            return None
-        agreement = [min(cosine, _NEAR) for cosine in self._directions.dot(direction).tolist()]
-        choice = agreement.index(max(agreement))
-        return self.keyframes[choice] if agreement[choice] > _USABLE else None
+    def keep(self, part_ids: list[int]) -> None:
+        """One album for each of these parts, in their order."""
+        if part_ids != list(self.slots):
+            self.shelf = _reshelved(self.shelf, np.array([self.slots.get(key, -1) for key in part_ids], np.int64))
+            self.slots = {key: slot for slot, key in enumerate(part_ids)}
 
-    def wants(self, direction: np.ndarray) -> bool:
-        return len(self.keyframes) < _MAX_KEYFRAMES and max(self._directions.dot(direction).tolist(), default=0) <= _NEW
+    def read(self, part_id: int) -> tuple[list[Keyframe], list[Keyframe]]:
+        """Its anchors, and each camera's latest."""
+        return _contents(self.shelf, self.slots[part_id]) if part_id in self.slots else ([], [])
 
-    def store(self, keyframe: Keyframe) -> None:
-        self.keyframes.append(keyframe)
-        self._directions = np.vstack([self._directions, keyframe.direction])
+    def write(self, part_id: int, anchors: Sequence[Keyframe], latest: Sequence[Keyframe]) -> None:
+        others = [key for key in self.slots if key != part_id]
+        self.keep(others)
+        self.keep([*others, part_id])
+        for place, keyframe in enumerate([*anchors, *latest]):
+            _put(self.shelf, len(others), keyframe, place < len(anchors))
 
-    def change(self, camera: int, changed: Callable[[Keyframe], Keyframe]) -> None:
-        """Replaces each picture from this camera."""
-        new = {id(one): changed(one) for one in [*self.keyframes, *self.latest.values()] if one.camera == camera}
-        self.keyframes = [new.get(id(one), one) for one in self.keyframes]
-        self.latest = {source: new.get(id(one), one) for source, one in self.latest.items()}
 
-    def forget_moving(self) -> None:
-        """Keeps only the pictures of the part at rest, if there are any."""
-        if kept := [index for index, keyframe in enumerate(self.keyframes) if not keyframe.mean[PART_DOF:].any()]:
-            self.keyframes, self._directions = [self.keyframes[index] for index in kept], self._directions[kept]
+@kernel
+def remember(
+    shelf: list[Album],
+    pictures: list[Picture],
+    scene: Scene,
+    means: np.ndarray,
+    first_part: int,
+    renew_ns: np.ndarray,
+    is_found: np.ndarray,
+    is_adrift: np.ndarray,
+) -> None:
+    """A camera's latest picture of a part is replaced once it is `renew_ns` old."""
+    for picture in pictures:
+        placement = parts_from_camera(picture.viewpoint, means)
+        for part in range(first_part, len(means)):
+            album = shelf[part]
+            latest = latest_of(album, picture.camera)
+            if latest >= 0 and picture.t_ns - album.latest[latest].picture.t_ns < renew_ns[part]:
+                continue
+            sight, kept = sight_of(scene, placement, part, picture.viewpoint, 0.0), picture
+            is_sound = (is_found[part] or latest < 0) and not is_adrift[part] and len(sight.surfels) >= 3
+            is_anchor = is_sound and len(album.anchors) < _MAX_ANCHORS
+            if is_anchor and _nearest(album.directions, len(album.anchors), sight.direction, 1.0)[1] <= _NEW:
+                kept = _cropped(picture, sight)
+                _put(shelf, part, keyframe_of(kept, means[part], sight), True)
+            _put(shelf, part, keyframe_of(kept, means[part], sight), False)
 
-    def handed_down(self, alone: Scene, centre: np.ndarray) -> "Album":
-        """For a part made from this one, with its centre there. `alone` holds just that part."""
 
-        def adapted(keyframe: Keyframe) -> Keyframe:
-            mean, viewpoint = recentred_mean(keyframe.mean, centre)[0], keyframe.viewpoint
-            seen, direction, _ = sights_of(alone, viewpoint, mean[None], np.ones(1, np.bool_), 0.0)
-            return replace(keyframe, mean=mean, seen=seen[0], direction=direction[0])
+@kernel
+def keyframe_of(picture: Picture, mean: np.ndarray, sight: Sight) -> Keyframe:
+    return Keyframe(picture, mean.copy(), sight.seen, sight.direction)
 
-        album, originals = Album(), {id(keyframe): keyframe for keyframe in [*self.keyframes, *self.latest.values()]}
-        copies = {key: adapted(keyframe) for key, keyframe in originals.items()}
-        album.latest = {camera: copies[id(keyframe)] for camera, keyframe in self.latest.items()}
-        for keyframe in self.keyframes:
-            album.store(copies[id(keyframe)])
-        return album
+
+@kernel
+def anchor_of(album: Album, direction: Vector) -> int:
+    """The oldest picture from near this direction has had the least time to drift. -1 if none is usable."""
+    choice, cosine = _nearest(album.directions, len(album.anchors), direction, _NEAR)
+    return choice if cosine > _USABLE else -1
+
+
+@kernel
+def latest_of(album: Album, camera: int) -> int:
+    for n in range(len(album.latest)):
+        if album.latest[n].picture.camera == camera:
+            return n
+    return -1
+
+
+@lean
+def _nearest(directions: np.ndarray, count: int, direction: Vector, near_enough: float) -> tuple[int, float]:
+    """Which of the first few, and its cosine."""
+    choice, best = -1, -1.0
+    for n in range(count):
+        cosine = min(dot(row_of(directions, n), direction), near_enough)
+        if cosine > best:
+            choice, best = n, cosine
+    return choice, best
+
+
+@kernel
+def _put(shelf: list[Album], slot: int, keyframe: Keyframe, is_anchor: bool) -> None:
+    album = shelf[slot]
+    latest = latest_of(album, keyframe.picture.camera)
+    if is_anchor:
+        row = album.directions[len(album.anchors)]
+        row[0], row[1], row[2] = keyframe.direction
+        album.anchors.append(keyframe)
+    elif latest < 0:
+        album.latest.append(keyframe)
+    else:
+        album.latest[latest] = keyframe
+
+
+@kernel
+def _cropped(whole: Picture, sight: Sight) -> Picture:
+    """Only what is around the part."""
+    if not math.isfinite(sight.u):
+        return whole
+    reach, levels = int(1.5 * sight.radius_px) + 4 * _CROP_ALIGN, whole.pyramid
+    left = max(int(sight.u) - reach, 0) // _CROP_ALIGN * _CROP_ALIGN
+    top = max(int(sight.v) - reach, 0) // _CROP_ALIGN * _CROP_ALIGN
+    box = left, top, max(int(sight.u) + reach, 0), max(int(sight.v) + reach, 0)
+    fine = _cut(levels[0], box, 1), _cut(levels[1], box, 2), _cut(levels[2], box, 4)
+    pyramid = (*fine, _cut(levels[3], box, 8), _cut(levels[4], box, 16))
+    return Picture(pyramid, left, top, whole.viewpoint, whole.camera, whole.t_ns, whole.dt_s, whole.exposure_s)
+
+
+@kernel
+def _cut(image: np.ndarray, box: tuple[int, int, int, int], step_px: int) -> np.ndarray:
+    left, top = box[0] // step_px, box[1] // step_px
+    right, bottom = min(box[2] // step_px, image.shape[1]), min(box[3] // step_px, image.shape[0])
+    piece = np.empty((max(bottom - top, 0), max(right - left, 0)), np.uint8)
+    for y in range(piece.shape[0]):
+        for x in range(np.uint64(piece.shape[1])):
+            piece[y, x] = image[np.uint64(top + y), np.uint64(left) + x]
+    return piece
+
+
+# A list learns the type of its items from this.
+_IMAGE, _MATRIX = np.zeros((1, 1), np.uint8), np.eye(4)
+_VIEWPOINT = Viewpoint(np.zeros(1), _MATRIX, _MATRIX, 0, 0)
+_KEYFRAME = numba.typeof(
+    Keyframe(
+        Picture((_IMAGE,) * PYRAMID_LEVELS, 0, 0, _VIEWPOINT, 0, 0, 0.0, 0.0),
+        np.zeros(1),
+        np.zeros(1, bool),
+        (0.0,) * 3,
+    )
+)
+_PICTURE = _KEYFRAME[0]
+_ALBUM = numba.types.NamedTuple((ListType(_KEYFRAME), numba.typeof(_MATRIX), ListType(_KEYFRAME)), Album)
+
+
+@kernel
+def _no_pictures() -> list[Picture]:
+    return List.empty_list(_PICTURE)
+
+
+@kernel
+def _add_picture(
+    pictures: list[Picture],
+    pyramid: tuple[np.ndarray, ...],
+    viewpoint: Viewpoint,
+    camera: int,
+    t_ns: int,
+    dt_s: float,
+    exposure_s: float,
+) -> None:
+    pictures.append(Picture(pyramid, 0, 0, viewpoint, camera, t_ns, dt_s, exposure_s))
+
+
+@kernel
+def _no_albums() -> list[Album]:
+    return List.empty_list(_ALBUM)
+
+
+@kernel
+def _reshelved(shelf: list[Album], slots: np.ndarray) -> list[Album]:
+    """A slot of -1 gets a new album."""
+    kept = _no_albums()
+    for slot in slots:
+        if slot < 0:
+            kept.append(Album(List.empty_list(_KEYFRAME), np.zeros((_MAX_ANCHORS, 3)), List.empty_list(_KEYFRAME)))
+        else:
+            kept.append(shelf[slot])
+    return kept
+
+
+@kernel
+def _contents(shelf: list[Album], slot: int) -> tuple[list[Keyframe], list[Keyframe]]:
+    return list(shelf[slot].anchors), list(shelf[slot].latest)

@@ -26,9 +26,11 @@ PATCH = 2 * PATCH_RADIUS + 1
 MAX_SEARCH_PX = 12
 _AREA = PATCH * PATCH
 _PATCH_V, _PATCH_U = np.array(np.divmod(np.arange(_AREA), PATCH), np.float32) - PATCH_RADIUS
+_IS_INNER = np.float32(np.maximum(abs(_PATCH_U), abs(_PATCH_V)) < PATCH_RADIUS)
 RUNS_AT_ONCE = 7  # of lanes; with fewer, each multiplication would wait for the one before
 _STRIDE, _ROWS = 3 * LANES, 4 * RUNS_AT_ONCE + PATCH  # of the scratch arrays
 _INDEPENDENT_PIXELS = 8.0  # neighbours in a patch share their noise
+_FIRST_SEARCH_PX = RUNS_AT_ONCE // 2
 _CENTRE_BONUS = 0.06  # settles ties along edges and in repeated texture
 
 Pixel = tuple[float, float]
@@ -160,7 +162,9 @@ def _sum_along(values: np.ndarray, first: int) -> Lanes:
 
 
 @lean
-def _score_shifts(image: np.ndarray, column: int, row: int, search: int, scratch: Scratch) -> tuple[int, int]:
+def _score_shifts(
+    image: np.ndarray, column: int, row: int, search: int, penalty: float, scratch: Scratch
+) -> tuple[int, int]:
     """Fills the scores, and returns the best shift."""
     patch, window, score, column_sum, column_squares = scratch[0], scratch[2], scratch[3], scratch[4], scratch[5]
     shifts, width = 2 * search + 1, image.shape[1]
@@ -178,7 +182,7 @@ def _score_shifts(image: np.ndarray, column: int, row: int, search: int, scratch
                 store(column_squares, top, squares)
                 leaving = load(window, top)
                 sums, squares = sums - leaving, squares - leaving * leaving
-    best, best_at, penalty = spread(-2), spread(0), _CENTRE_BONUS / search**2
+    best, best_at = spread(-2), spread(0)
     for x in range(0, shifts, LANES):
         for y in range(0, shifts, RUNS_AT_ONCE):
             correlate(patch, window, _STRIDE, y * _STRIDE + x, _STRIDE, score)
@@ -235,8 +239,12 @@ def match_patch(
     search_px: int,
     min_contrast: float,
     scratch: Scratch,
+    sure_score: float = 1.0,
 ) -> Match:
-    """How far from `pixel` in `image` the patch at `key_pixel` in `key` lies. `blur` is in key pixels."""
+    """How far from `pixel` in `image` the patch at `key_pixel` in `key` lies. `blur` is in key pixels.
+
+    A peak over `sure_score` close to `pixel` ends the search.
+    """
     nothing = Match(-1.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     if not (0 <= pixel[0] < image.shape[1] and 0 <= pixel[1] < image.shape[0]):
         return nothing
@@ -251,7 +259,13 @@ def match_patch(
         return nothing
     if normalize_patch(scratch[0]) < min_contrast:
         return nothing
-    best_u, best_v = _score_shifts(image, column, row, search, scratch)
+    penalty = _CENTRE_BONUS / search**2
+    if sure_score < 1 and search > _FIRST_SEARCH_PX:
+        best_u, best_v = _score_shifts(image, column, row, _FIRST_SEARCH_PX, penalty, scratch)
+        match = _peak(scratch[3], _FIRST_SEARCH_PX, best_u, best_v)
+        if match.score > sure_score:
+            return match
+    best_u, best_v = _score_shifts(image, column, row, search, penalty, scratch)
     return _peak(scratch[3], search, best_u, best_v)
 
 
@@ -269,18 +283,21 @@ def measure_shear(
     ):
         return 0.0, 0.0, 0.0, 0.0, 0.0
     normalize_patch(found)
-    s, su, sv, suu, suv, svv, r, ru, rv, misfit = 1e-9, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    for v in range(1 - PATCH_RADIUS, PATCH_RADIUS):
-        for u in range(1 - PATCH_RADIUS, PATCH_RADIUS):
-            k = (v + PATCH_RADIUS) * PATCH + u + PATCH_RADIUS
-            slope = direction[0] * (key[k + 1] - key[k - 1] + found[k + 1] - found[k - 1]) / 4
-            slope += direction[1] * (key[k + PATCH] - key[k - PATCH] + found[k + PATCH] - found[k - PATCH]) / 4
-            weight, residual = slope * slope, key[k] - found[k]
-            s, su, sv = s + weight, su + weight * u, sv + weight * v
-            suu, suv, svv = suu + weight * u * u, suv + weight * u * v, svv + weight * v * v
-            r, ru, rv = r + slope * residual, ru + slope * residual * u, rv + slope * residual * v
-            misfit += residual * residual
-    scale = _INDEPENDENT_PIXELS / (misfit + 0.02)
+    weight = weight_u = weight_v = weight_uu = weight_uv = weight_vv = pull = pull_u = pull_v = misfit = spread(0)
+    for at in range(PATCH, _AREA - PATCH, LANES):
+        across = load(key, at + 1) - load(key, at - 1) + load(found, at + 1) - load(found, at - 1)
+        down = load(key, at + PATCH) - load(key, at - PATCH) + load(found, at + PATCH) - load(found, at - PATCH)
+        u, v, is_inner = load(_PATCH_U, at), load(_PATCH_V, at), load(_IS_INNER, at)
+        slope = (across * (direction[0] / 4) + down * (direction[1] / 4)) * is_inner
+        residual = (load(key, at) - load(found, at)) * is_inner
+        slope_u, slope_v = slope * u, slope * v
+        weight, weight_u, weight_v = weight + slope * slope, weight_u + slope * slope_u, weight_v + slope * slope_v
+        weight_uu, weight_uv = weight_uu + slope_u * slope_u, weight_uv + slope_u * slope_v
+        weight_vv, misfit = weight_vv + slope_v * slope_v, misfit + residual * residual
+        pull, pull_u, pull_v = pull + slope * residual, pull_u + slope_u * residual, pull_v + slope_v * residual
+    s, su, sv, r = total(weight) + 1e-9, float(total(weight_u)), float(total(weight_v)), float(total(pull))
+    suu, suv, svv, ru, rv = total(weight_uu), total(weight_uv), total(weight_vv), total(pull_u), total(pull_v)
+    scale = _INDEPENDENT_PIXELS / (total(misfit) + 0.02)
     # A shift of the whole patch is the match's own business, so it is taken out.
     return (
         scale * (suu - su * su / s),

@@ -126,7 +126,7 @@ def fit_motion(rows: np.ndarray, prior_cov: np.ndarray, prior_offset: np.ndarray
     best_cost, inliers = _misfit(runs, change, RIGID_DOF, chi2)
     draw = 1
     for _ in range(_HYPOTHESES):
-        if inliers >= _CONSENSUS * count:
+        if inliers >= _CONSENSUS * count or count < _MINIMAL_MATCHES:
             break
         system.fill(0)
         for _ in range(_MINIMAL_MATCHES):

@@ -55,6 +55,7 @@ class Shot(NamedTuple):
 class MatchSettings(NamedTuple):
     search_px: int
     min_score: float
+    sure_score: float  # as `match_patch` takes it
     min_contrast: float
     floor_px: float  # no match is trusted more than this
     measures_tilt: bool
@@ -107,7 +108,7 @@ def match_surfels(
     scratch: Scratch,
     out: Matches,
     count: int,
-    exchange: np.ndarray | None = None,
+    exchange: np.ndarray | None,
 ) -> int:
     """Find the key's patches in the shot and append them to `out` from row `count`; returns the new count.
 
@@ -146,8 +147,9 @@ def match_surfels(
         key_pixel = (key_at[0] - key.left) * key.scale, (key_at[1] - key.top) * key.scale
         pixel = (at[0] - shot.left) * shot.scale, (at[1] - shot.top) * shot.scale
         if exchange is None:
+            search_px, contrast, sure_score = settings.search_px, settings.min_contrast, settings.sure_score
             match = match_patch(
-                key.image, key_pixel, warp, blur, shot.image, pixel, settings.search_px, settings.min_contrast, scratch
+                key.image, key_pixel, warp, blur, shot.image, pixel, search_px, contrast, scratch, sure_score
             )
         else:
             row_k = exchange[k]

@@ -71,11 +71,11 @@ def _turns() -> np.ndarray:
 def _greys(surface: Surface, keyframes: Iterable[Keyframe], level: int) -> np.ndarray:
     """Each surfel's in the oldest picture that shows it, or NaN."""
     grey = np.full(len(surface.xyz), np.nan)
-    for keyframe in keyframes:
-        new, image = np.flatnonzero(np.isnan(grey) & keyframe.seen[: len(grey)]), keyframe.pyramid[level]
+    for picture, mean, seen, _ in keyframes:
+        new, image = np.flatnonzero(np.isnan(grey) & seen[: len(grey)]), picture.pyramid[level]
         if len(new) and image.size:
-            uv = pixels_of(keyframe.viewpoint, to_world(keyframe.mean, surface.xyz[new]))
-            u, v = np.nan_to_num((uv - (keyframe.left, keyframe.top)) * 0.5**level, nan=-9).astype(np.float32).T
+            uv = pixels_of(picture.viewpoint, to_world(mean, surface.xyz[new]))
+            u, v = np.nan_to_num((uv - (picture.left, picture.top)) * 0.5**level, nan=-9).astype(np.float32).T
             found = cv2.remap(image.astype(np.float32), u[None], v[None], cv2.INTER_LINEAR, borderValue=(math.nan,))
             grey[new] = found[0]
     return grey

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mer_tracker_ros.lanes import LANES
 from mer_tracker_ros.tracking.model.motion import Motion
 from mer_tracker_ros.tracking.model.surface import Surface
 
@@ -47,7 +48,7 @@ def build_scene(part_ids: Sequence[int], surfaces: Sequence[Surface]) -> Scene:
         np.concatenate([np.zeros(0), *(surface.sigma_m for surface in surfaces)]),
         np.concatenate([np.zeros(0), *(surface.trust for surface in surfaces)]),
         np.cumsum([0, *(len(surface.planes) for surface in surfaces)]),
-        np.concatenate([np.zeros((0, 4)), *(surface.planes for surface in surfaces)]),
+        np.concatenate([np.zeros((0, 4, LANES), np.float32), *(surface.planes for surface in surfaces)]),
         np.reshape([surface.axes for surface in surfaces], (-1, 3, 3)),
         np.array([surface.radius_m for surface in surfaces], np.float64),
         np.array([surface.has_shape for surface in surfaces], np.bool_),

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 
-from mer_tracker_ros.geometry.rigid import along, cross, dot, row_of, scaled, unit
+from mer_tracker_ros.geometry.rigid import Vector, along, cross, dot, row_of, scaled, unit
 from mer_tracker_ros.jit import inlined, kernel, lean
-from mer_tracker_ros.lanes import LANES, counting, if_greater, largest, load, multiply_add, spread, store
+from mer_tracker_ros.lanes import LANES, Lanes, counting, if_greater, largest, load, multiply_add, spread, store
 
 MAX_SURFELS = 256
 FIRST_TRUST, MIN_TRUST = 0.6, 0.25
@@ -33,7 +33,7 @@ class Surface:
     normal: np.ndarray  # [S, 3]
     sigma_m: np.ndarray  # [S], uncertainty along the normal
     trust: np.ndarray  # [S], how often its patches agreed lately
-    planes: np.ndarray  # [H, 4], negative inside
+    planes: np.ndarray  # float32 [runs, 4, LANES]: normals and offsets, negative inside
     axes: np.ndarray  # [3, 3], rows from the longest
     radius_m: float
     has_shape: bool  # False if the points were too few to tell which way the surface faces
@@ -68,12 +68,14 @@ def hull_surface(points: np.ndarray, known_sigma_m: np.ndarray, pixel_m: float) 
         xyz, normal = np.concatenate([points, xyz]), np.concatenate([point_normal, normal])
         sigma_m = np.concatenate([known_sigma_m, sigma_m])
     order = _spread_out(xyz, normal, 4 * pixel_m, count, len(points) * is_solid)
+    planes = np.column_stack([facing, -np.maximum((xyz[order] @ facing.T).max(axis=0), -hull.equations[:, 3])])
+    runs = np.resize(planes, (-(-len(planes) // LANES), LANES, 4))  # repeats fill the last
     return Surface(
         xyz=xyz[order],
         normal=normal[order],
         sigma_m=sigma_m[order] + pixel_m / 2,
         trust=np.full(count, FIRST_TRUST),
-        planes=np.column_stack([facing, -np.maximum((xyz[order] @ facing.T).max(axis=0), -hull.equations[:, 3])]),
+        planes=np.ascontiguousarray(runs.transpose(0, 2, 1), np.float32),
         axes=axes,
         radius_m=radius_m,
         has_shape=has_shape,
@@ -147,16 +149,29 @@ def keep_if_near(nearest: np.ndarray, gaps: np.ndarray, index: int, gap: float) 
         nearest[k], gaps[k] = index, gap
 
 
+@inlined
+def along_normals(planes: np.ndarray, run: int, vector: Vector) -> Lanes:
+    at = 4 * LANES * run
+    sideways = multiply_add(load(planes, at + LANES), vector[1], load(planes, at + 2 * LANES) * vector[2])
+    return multiply_add(load(planes, at), vector[0], sideways)
+
+
 @lean
 def refit_planes(planes: np.ndarray, xyz: np.ndarray) -> None:
     """The solid follows the surfels as they are corrected, all but the outermost two, which may be strays."""
-    for h in range(len(planes)):
-        first = second = third = -math.inf
+    for run in range(len(planes)):
+        first = second = third = spread(-math.inf)
         for n in range(len(xyz)):
-            height = dot(row_of(planes, h), row_of(xyz, n))
-            if height > third:
-                first, second, third = max(first, height), max(second, min(first, height)), min(second, height)
-        planes[h, 3] = -third
+            height = along_normals(planes, run, row_of(xyz, n))
+            third = if_greater(height, second, second, if_greater(height, third, height, third))
+            second = if_greater(height, first, first, if_greater(height, second, height, second))
+            first = if_greater(height, first, height, first)
+        store(planes, (4 * run + 3) * LANES, 0 - third)
+
+
+def heights_above(surface: Surface, points: np.ndarray) -> np.ndarray:
+    """How far each lies outside the convex solid; negative inside."""
+    return (points @ surface.planes[:, :3] + surface.planes[:, 3:]).max(axis=(0, 2))
 
 
 def nearest_surfels(surface: Surface, points: np.ndarray) -> np.ndarray:

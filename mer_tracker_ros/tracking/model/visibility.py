@@ -8,10 +8,11 @@ import numpy as np
 from mer_tracker_ros.geometry.lens import project_point
 from mer_tracker_ros.geometry.rigid import Vector, along, dot, inverted, map_direction, map_point, row_of, unit
 from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.lanes import LANES, if_greater, largest, load, spread
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.model.scene import Scene
-from mer_tracker_ros.tracking.model.surface import MAX_SURFELS
-from mer_tracker_ros.tracking.model.views import parts_from_camera, pixel_of
+from mer_tracker_ros.tracking.model.surface import MAX_SURFELS, along_normals
+from mer_tracker_ros.tracking.model.views import pixel_of
 
 _MIN_FACING = 0.3  # cosine; a patch seen flatter than this is mostly silhouette
 _FRAME_MARGIN = 0.05  # of an occluder's radius
@@ -20,21 +21,16 @@ _FRAME_MARGIN = 0.05  # of an occluder's radius
 @lean
 def entry_distance(planes: np.ndarray, first: int, end: int, origin: Vector, ray: Vector, margin_m: float) -> float:
     """Where a ray enters a convex solid grown by `margin_m`, in lengths of `ray`; infinite if it misses."""
-    enter = 0.0
-    # The first pass moves the entry past each plane that shuts it out, and the second checks where it ended up.
-    for is_final in (False, True):
-        point = along(origin, ray, enter)
-        for h in range(first, end):
-            normal = row_of(planes, h)
-            height = dot(normal, point) + planes[h, 3] - margin_m
-            if height > 0:
-                climb = dot(normal, ray)
-                if climb >= 0:
-                    return math.inf
-                if not is_final:
-                    enter -= height / climb
-                    point = along(origin, ray, enter)
-    return enter
+    enter, minus_leave = spread(0), spread(-math.inf)
+    for run in range(first, end):
+        climb = along_normals(planes, run, ray)
+        depth = spread(margin_m) - along_normals(planes, run, origin) - load(planes, (4 * run + 3) * LANES)
+        crossing = depth / climb
+        enter = if_greater(0, climb, if_greater(crossing, enter, crossing, enter), enter)
+        minus_leave = if_greater(
+            0, climb, minus_leave, if_greater(0 - crossing, minus_leave, 0 - crossing, minus_leave)
+        )
+    return largest(enter) if largest(enter) <= -largest(minus_leave) else math.inf
 
 
 @lean
@@ -101,13 +97,17 @@ def visible_surfels(
     rows, first, count = placement[part], scene.first_surfel[part], 0
     eye = row_of(rows, 3)
     forward = inverted((row_of(rows, 0), row_of(rows, 1), row_of(rows, 2), eye))
+    # Most parts lie so far inside the image that no surfel need be projected.
+    u, v, distance_m, radius_px = _outline(scene, placement, part, viewpoint)
+    is_inside = distance_m > 4 * scene.radius_m[part] and _is_in_image(viewpoint, u, v, 2 * radius_px)
     for surfel in range(first, scene.first_surfel[part + 1]):
         point = row_of(scene.xyz, surfel)
         if not (scene.trust[surfel] >= min_trust) & faces(eye, point, row_of(scene.normal, surfel), _MIN_FACING):
             continue
-        u, v = pixel_of(viewpoint.lens, forward, point)
-        if not (4 <= u < viewpoint.width - 4 and 4 <= v < viewpoint.height - 4):
-            continue
+        if not is_inside:
+            u, v = pixel_of(viewpoint.lens, forward, point)
+            if not _is_in_image(viewpoint, u, v, 0.0):
+                continue
         if len(occluders) == 0 or not is_hidden(scene, placement, occluders, map_point(forward, point), margin):
             found[count], count = surfel - first, count + 1
             if count == len(found):
@@ -115,27 +115,37 @@ def visible_surfels(
     return count
 
 
-class Sights(NamedTuple):
-    """What one camera sees of each part."""
+@inlined
+def _is_in_image(viewpoint: Viewpoint, u: float, v: float, reach_px: float) -> bool:
+    border_px = 4 + reach_px
+    return border_px <= u < viewpoint.width - border_px and border_px <= v < viewpoint.height - border_px
 
-    seen: np.ndarray  # [P, MAX_SURFELS]
-    direction: np.ndarray  # [P, 3], to the camera, in the part's axes
-    centre: np.ndarray  # [P, 4]: its pixel, its distance, and its radius in pixels
+
+@lean
+def _outline(scene: Scene, placement: np.ndarray, part: int, viewpoint: Viewpoint) -> tuple[float, float, float, float]:
+    (x, y, z), radius_m = row_of(placement[part], 4), scene.radius_m[part]
+    u, v = project_point(viewpoint.lens, x, y, z)
+    distance_m = math.sqrt(x * x + y * y + z * z)
+    return u, v, distance_m, radius_m * viewpoint.lens[0] / max(distance_m, radius_m)
+
+
+class Sight(NamedTuple):
+    """What one camera sees of one part."""
+
+    surfels: np.ndarray
+    seen: np.ndarray  # the same, as MAX_SURFELS flags
+    direction: Vector  # to the camera, in the part's axes
+    u: float  # of its centre
+    v: float
+    distance_m: float
+    radius_px: float
 
 
 @kernel
-def sights_of(scene: Scene, viewpoint: Viewpoint, means: np.ndarray, wanted: np.ndarray, min_trust: float) -> Sights:
-    """Only the wanted parts' rows are filled."""
-    placement, count = parts_from_camera(viewpoint, means), len(means)
-    seen, direction, centre = np.zeros((count, MAX_SURFELS), np.bool_), np.zeros((count, 3)), np.zeros((count, 4))
-    spare, found = np.empty(count, np.int64), np.empty(MAX_SURFELS, np.int64)
-    for part in range(count):
-        if wanted[part]:
-            for n in range(visible_surfels(scene, placement, part, viewpoint, _FRAME_MARGIN, min_trust, spare, found)):
-                seen[part, found[n]] = True
-            direction[part, 0], direction[part, 1], direction[part, 2] = unit(row_of(placement[part], 3))
-            (x, y, z), radius_m = row_of(placement[part], 4), scene.radius_m[part]
-            centre[part, 0], centre[part, 1] = project_point(viewpoint.lens, x, y, z)
-            centre[part, 2] = math.sqrt(x * x + y * y + z * z)
-            centre[part, 3] = radius_m * viewpoint.lens[0] / max(centre[part, 2], radius_m)
-    return Sights(seen, direction, centre)
+def sight_of(scene: Scene, placement: np.ndarray, part: int, viewpoint: Viewpoint, min_trust: float) -> Sight:
+    spare, found = np.empty(len(placement), np.int64), np.empty(MAX_SURFELS, np.int64)
+    surfels = found[: visible_surfels(scene, placement, part, viewpoint, _FRAME_MARGIN, min_trust, spare, found)]
+    seen, (u, v, distance_m, radius_px) = np.zeros(MAX_SURFELS, np.bool_), _outline(scene, placement, part, viewpoint)
+    for n in range(len(surfels)):
+        seen[surfels[n]] = True
+    return Sight(surfels, seen, unit(row_of(placement[part], 3)), u, v, distance_m, radius_px)

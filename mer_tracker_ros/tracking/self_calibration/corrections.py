@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median, median_high, median_low
 
 import numpy as np
@@ -43,8 +43,9 @@ class CameraError:
 
 
 def corrected_keyframe(keyframe: Keyframe, error: np.ndarray) -> Keyframe:
-    viewpoint = moved_viewpoint(keyframe.viewpoint, error[:LATE])
-    return replace(keyframe, viewpoint=viewpoint, dt_s=keyframe.dt_s - float(error[LATE]))
+    picture = keyframe.picture
+    viewpoint, dt_s = moved_viewpoint(picture.viewpoint, error[:LATE]), picture.dt_s - float(error[LATE])
+    return keyframe._replace(picture=picture._replace(viewpoint=viewpoint, dt_s=dt_s))
 
 
 def spoils_poses(error: np.ndarray) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mer_tracker_ros.geometry.matrices import block
 from mer_tracker_ros.geometry.rigid import (
     Affine,
     Vector,
@@ -21,10 +22,9 @@ from mer_tracker_ros.geometry.rigid import (
     row_of,
     scaled,
 )
-from mer_tracker_ros.jit import inlined, lean
-from mer_tracker_ros.sync.measurements import Viewpoint
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.tracking.matching.keyframes import Keyframe, Picture
 from mer_tracker_ros.tracking.matching.pose_search import Pairing, Sighting
-from mer_tracker_ros.tracking.matching.solver import INLIER_CHI2
 from mer_tracker_ros.tracking.model.motion import PART_DOF, pose_offset, world_from_part
 from mer_tracker_ros.tracking.model.scene import Scene
 from mer_tracker_ros.tracking.model.views import camera_from_part
@@ -47,27 +47,24 @@ class Residuals(NamedTuple):
     votes: np.ndarray  # [views, 3]: a camera, its patches that were tried, and those that agree
 
 
+@kernel
 def residuals_of(
-    scene: Scene, part: int, pairings: list[Pairing], found: Sighting, prior_mean: np.ndarray, prior_cov: np.ndarray
+    scene: Scene, part: int, pairings: list[Pairing], found: Sighting, prior_mean: np.ndarray, state_cov: np.ndarray
 ) -> Residuals:
     """Only old pictures count: the frame before shares nearly all of this frame's error."""
-    matches, count = found.matches, 0
-    rows = np.empty((_MATCHES_PER_VIEW * len(pairings), 2, RESIDUAL + 1))
-    cameras, votes = np.empty((len(rows), 2), np.int64), []
-    for pairing, (first, end, tried) in zip(pairings, found.spans, strict=True):
-        view, key = pairing.view, pairing.keyframe
-        if pairing.is_anchor:
-            votes.append((view.camera, tried, np.count_nonzero(found.fit.chi2[first:end] < INLIER_CHI2)))
-            used = slice(first, min(end, first + _MATCHES_PER_VIEW))
-            surfels = scene.first_surfel[part] + matches.surfel[used]
-            own = slice(count, count := count + len(surfels))
-            cameras[own] = view.camera, key.camera
-            states = view.viewpoint, found.around, view.dt_s, key.viewpoint, key.mean, key.dt_s
-            _fill(matches.rows[used], scene.xyz[surfels], scene.normal[surfels], *states, rows[own])
-    offset = pose_offset(prior_mean, found.around)
-    return Residuals(
-        rows[:count], cameras[:count], found.fit.change, offset, prior_cov, np.array(votes, np.int64).reshape(-1, 3)
-    )
+    rows, first_surfel = np.empty((_MATCHES_PER_VIEW * len(pairings), 2, RESIDUAL + 1)), scene.first_surfel[part]
+    cameras, votes, count, views = np.empty((len(rows), 2), np.int64), np.empty((len(pairings), 3), np.int64), 0, 0
+    for n, (frame, _, key, _, is_anchor) in enumerate(pairings):
+        if is_anchor:
+            votes[views, 0], votes[views, 1], votes[views, 2] = frame.camera, found.spans[n, 2], found.spans[n, 3]
+            first, end = found.spans[n, 0], min(found.spans[n, 1], found.spans[n, 0] + _MATCHES_PER_VIEW)
+            surface = scene.xyz[first_surfel:], scene.normal[first_surfel:], found.matches.surfel[first:end]
+            _fill(found.matches.rows[first:end], surface, frame, found.around, key, rows[count:])
+            for _ in range(first, end):
+                cameras[count, 0], cameras[count, 1], count = frame.camera, key.picture.camera, count + 1
+            views += 1
+    offset, prior_cov = pose_offset(prior_mean, found.around), block(state_cov, 0, 0, PART_DOF, PART_DOF)
+    return Residuals(rows[:count], cameras[:count], found.fit.change, offset, prior_cov, votes[:views])
 
 
 @inlined
@@ -81,24 +78,23 @@ def _by_error(pose: Affine, later: Affine, point: Vector, gradient_part: Vector,
 @lean
 def _fill(
     matched: np.ndarray,
-    xyz: np.ndarray,
-    normals: np.ndarray,
-    viewpoint: Viewpoint,
+    surface: tuple[np.ndarray, np.ndarray, np.ndarray],
+    frame: Picture,
     mean: np.ndarray,
-    dt_s: float,
-    key_viewpoint: Viewpoint,
-    key_mean: np.ndarray,
-    key_dt_s: float,
+    key: Keyframe,
     rows: np.ndarray,
 ) -> None:
+    """`surface` is the part's surfels and their normals, and which of them were matched."""
+    (xyz, normals, surfels), viewpoint, dt_s = surface, frame.viewpoint, frame.dt_s
+    key_viewpoint, key_mean, key_dt_s = key.picture.viewpoint, key.mean, key.picture.dt_s
     pose, later = camera_from_part(viewpoint, mean, dt_s), camera_from_part(viewpoint, mean, dt_s + _STEP_S)
     key_pose, key_later = (
         camera_from_part(key_viewpoint, key_mean, key_dt_s),
         camera_from_part(key_viewpoint, key_mean, key_dt_s + _STEP_S),
     )
     key_eye, in_world = inverted(key_pose)[3], world_from_part(mean, dt_s)
-    for n in range(len(rows)):
-        point, normal = row_of(xyz, n), row_of(normals, n)
+    for n in range(len(surfels)):
+        point, normal = row_of(xyz, surfels[n]), row_of(normals, surfels[n])
         ray = along(point, key_eye, -1.0)
         for axis in range(2):
             row = rows[n, axis]
