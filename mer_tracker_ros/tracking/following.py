@@ -10,7 +10,6 @@ from mer_tracker_ros.tracking.fusion.fusion_3d import PART_DYNAMICS, Fusion3D
 from mer_tracker_ros.tracking.fusion.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.fusion.regrouping import regroup
 from mer_tracker_ros.tracking.fusion.rest import take_rest_looks
-from mer_tracker_ros.tracking.fusion.still_world import new_looks
 from mer_tracker_ros.tracking.matching.event_patch_tracker import EventPatchTracker
 from mer_tracker_ros.tracking.matching.image_relocalizer import Findings, ImageRelocalizer
 from mer_tracker_ros.tracking.model.motion import NOTHING, Motion
@@ -42,7 +41,7 @@ class Follower:
     def calibrated(self, tick: Tick) -> Tick:
         for camera, error in self._calibration.adopt_changes().items():
             self.relocalizer.recalibrate(camera, error)
-            self.table.looks[camera] = new_looks(len(self.table.points.id))
+            self.table.looks.forget(slice(None), camera)
         tick = self._calibration.corrected(tick)
         self._stopwatch.lap("self-calibration")
         return tick

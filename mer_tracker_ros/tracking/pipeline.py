@@ -2,13 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
-from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick, Viewpoint
+from mer_tracker_ros.sync.measurements import SLICES_PER_S, DepthView, EventStep, FrameStep, Tick, Viewpoint
 from mer_tracker_ros.sync.slicer import phases_of
 from mer_tracker_ros.tracking.chores import Chores, Job
 from mer_tracker_ros.tracking.finding.adoption import adopt
@@ -51,6 +50,7 @@ class Pipeline3D:
         self._learned = learned
         self._stopwatch, self._latency_ns = stopwatch, round(config.latency_ms * 1e6)
         self._phases = phases_of(rig, config)
+        self._takes_spares, self._skips_spares = config.rate > SLICES_PER_S / 2, False
         self._has_events = any(camera.has_events for camera in rig.cameras)
         self.calibration = SelfCalibration(rig, config.self_calibration)
         self._follower = Follower(stages, len(rig.cameras), stopwatch, self.calibration, config.learned_weights)
@@ -66,8 +66,9 @@ class Pipeline3D:
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
         self.do_chores()
-        self._follower.effort = min(tick.effort / _THINNED_EFFORT, 1.0)
-        tick = self._follower.calibrated(replace(tick, steps=_thinned(tick.steps)) if tick.effort < 1 else tick)
+        self._follower.effort = min(tick.effort / _THINNED_EFFORT, 1.0) if self._takes_spares else tick.effort
+        self._skips_spares = tick.effort < 1 or not self._takes_spares
+        tick = self._follower.calibrated(tick)
         self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
         self._images.add(tick.steps)
         if tick.puts_off_images:
@@ -123,7 +124,8 @@ class Pipeline3D:
                 self._explore(*pair)
         if len(self._table.points.id) and self._kalman.remembers(step.t_ns):
             if isinstance(step, EventStep):
-                self._follower.on_events(step, phases=self._phases)
+                if not (self._skips_spares and step.is_spare):
+                    self._follower.on_events(step, phases=self._phases)
             elif isinstance(step, FrameStep):
                 self._on_frames(step, pair and pair[0])
             else:
@@ -187,7 +189,7 @@ class Pipeline3D:
             self._fusion.check_sides(table.points.part >= first_part, self._kalman.estimate(t_ns), self._viewpoints)
             self._follower.take_first_pictures(lead.before.frames.values(), first_part)
             steps = self._images.tracked_after(t_ns)
-            self._follower.catch_up(steps if is_urgent else _thinned(steps), first_part)
+            self._follower.catch_up(steps if is_urgent and not self._skips_spares else _thinned(steps), first_part)
             self._follower.end_parts(lead.after.t_ns)
 
     def _add_points(self, points: Points, seen_in: Snapshot | None = None) -> None:

@@ -1,28 +1,30 @@
 """3D fusion: keeps the parts, their surfaces and their points true to the evidence, and makes the tracks."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 
-from mer_tracker_ros.jit import kernel
-from mer_tracker_ros.messages import NS_PER_S, PartMotion, Tracks, TrackState
+from mer_tracker_ros.geometry.rigid import along, dot, row_of
+from mer_tracker_ros.jit import brief
+from mer_tracker_ros.messages import PartMotion, Tracks
 from mer_tracker_ros.sync.measurements import Tick, Viewpoint
 from mer_tracker_ros.tracking.fusion.grouping import group_points, nearest_parts
 from mer_tracker_ros.tracking.fusion.lifetime import Lifetime
-from mer_tracker_ros.tracking.fusion.parts import PartTable, Points, new_parts
+from mer_tracker_ros.tracking.fusion.parts import ADRIFT_DOUBT, Parts, PartTable, Points, new_parts
 from mer_tracker_ros.tracking.fusion.pixel_points import follow_surfaces
 from mer_tracker_ros.tracking.fusion.rest import wake
+from mer_tracker_ros.tracking.fusion.sampling import sample_tracks
 from mer_tracker_ros.tracking.matching.hinges import SLABS
 from mer_tracker_ros.tracking.matching.image_relocalizer import Findings
-from mer_tracker_ros.tracking.matching.surface_fit import SurfaceBelief, absorb, new_belief, relax
+from mer_tracker_ros.tracking.matching.surface_fit import SurfaceBelief, new_belief, refine
 from mer_tracker_ros.tracking.model.columns import picked
 from mer_tracker_ros.tracking.model.motion import AT_REST, MEASURED, NOTHING, PART_DOF, Dynamics, Evidence, Motion
-from mer_tracker_ros.tracking.model.points import sample_points, visible_points
-from mer_tracker_ros.tracking.model.scene import Outlook, surface_of
-from mer_tracker_ros.tracking.model.surface import refit_planes
-from mer_tracker_ros.tracking.model.views import cameras_of, scales_at
+from mer_tracker_ros.tracking.model.points import visible_points
+from mer_tracker_ros.tracking.model.scene import Outlook, Scene, surface_of
+from mer_tracker_ros.tracking.model.views import Cameras, cameras_of, scales_at
 
 _GROUPS = np.repeat([0, 1, 2], [3, 3, 6])  # translation, rotation, strain
 PART_DYNAMICS = Dynamics(
@@ -41,9 +43,7 @@ _RELAX_EVERY_NS, _RELAXATIONS = 25_000_000, 2
 _HINGE_MEMORY = 600.0  # in matches
 _DOUBT_GAIN, _OVERDUE_DOUBT = 0.15, 0.65
 _PROVEN_TRAVEL_PX, _PROVEN_AFTER_NS = 6.0, 100_000_000  # by then the scout has had its chance
-_SCOUTED_DRIFT = 1.4  # a surface that was found is rougher than one that was given
 _FIRST_FACING = 0.25
-_MAX_SIGMA_PX = 38.0  # past this a point is more often wrong than right
 
 
 @dataclass
@@ -60,6 +60,7 @@ class Fusion3D:
         self.table = PartTable(cameras)
         self.lifetime = Lifetime()
         self._shapes: dict[int, _Shape] = {}  # by part id
+        self._cameras: tuple[Sequence[Viewpoint | None], Cameras] = (None,) * cameras, cameras_of(())
 
     def outlook(self, motion: Motion, first_part: int = 0, effort: float = 1.0) -> Outlook:
         parts = self.table.parts
@@ -109,38 +110,24 @@ class Fusion3D:
         np.maximum(parts.evidence_ns, evidence.t_ns, out=parts.evidence_ns, where=evidence.kind != NOTHING)
 
     def note_findings(self, findings: Findings) -> None:
-        parts, scene, evidence = self.table.parts, self.table.scene, findings.evidence
-        self.note(evidence)
-        still = (evidence.kind == AT_REST) & (evidence.t_ns >= parts.woken_ns)
-        parts.resting[still], parts.doubt[still] = True, 0
-        travel_px = np.linalg.norm(evidence.around[:, :3] - parts.rest_pose[:, :3], axis=1) / parts.pixel_m
-        has_travelled = (travel_px > _PROVEN_TRAVEL_PX) & (evidence.t_ns - parts.woken_ns > _PROVEN_AFTER_NS)
-        scene.occludes[scene.has_shape & (findings.agreement > 0.5) & has_travelled] = True
-        tried = findings.agreement >= 0
-        # A part that has slipped soon agrees with its latest pictures again, of whatever it slipped onto.
-        doubt = np.where(self.table.adrift_parts() & ~findings.anchored, 1, 1 - findings.agreement)
-        parts.doubt[tried] += _DOUBT_GAIN * (doubt - parts.doubt)[tried]
+        self.note(findings.evidence)
+        _weigh_findings(self.table.parts, self.table.scene, findings.evidence, findings.agreement, findings.anchored)
         self._refine_shapes(findings)
 
     def _refine_shapes(self, findings: Findings) -> None:
         scene, evidence = self.table.scene, findings.evidence
         relaxed = np.zeros(len(evidence.kind), np.bool_)
-        for part in np.flatnonzero((evidence.kind == MEASURED) & scene.has_shape).tolist():
-            surface, part_id = surface_of(scene, part), int(scene.part_ids[part])
-            shape = self._shapes.get(part_id) or self._shapes.setdefault(part_id, _Shape(new_belief(surface)))
+        for part in ((evidence.kind == MEASURED) & scene.has_shape).nonzero()[0].tolist():
+            if (shape := self._shapes.get(part_id := scene.part_ids.item(part))) is None:
+                shape = self._shapes[part_id] = _Shape(new_belief(surface_of(scene, part)))
             if part in findings.cut_gains:
                 gains, matches = findings.cut_gains[part]
-                shape.cut_gains += (gains - shape.cut_gains) * matches / (matches + _HINGE_MEMORY)
+                shape.cut_gains += (gains - shape.cut_gains) * (matches / (matches + _HINGE_MEMORY))
             if part in findings.corrections:
-                absorb(shape.belief, surface.trust, findings.corrections[part])
-                if evidence.t_ns - shape.relaxed_ns > _RELAX_EVERY_NS:
-                    shape.relaxed_ns = evidence.t_ns
-                    for _ in range(_RELAXATIONS):
-                        relax(surface.xyz, surface.normal, surface.sigma_m, shape.belief)
-                    relaxed[part] = True
-                    refit_planes(surface.planes, surface.xyz)
-        if relaxed.any():
-            follow_surfaces(self.table, relaxed)
+                if is_due := evidence.t_ns - shape.relaxed_ns > _RELAX_EVERY_NS:
+                    shape.relaxed_ns, relaxed[part] = evidence.t_ns, True
+                refine(scene, part, shape.belief, findings.corrections[part], _RELAXATIONS * is_due)
+        follow_surfaces(self.table, relaxed)
 
     def cut_gains(self) -> dict[int, np.ndarray]:
         """By part, the running mean of `hinges.cut_gains`."""
@@ -172,40 +159,26 @@ class Fusion3D:
         return None
 
     def tracks(self, tick: Tick, motion: Motion) -> Tracks:
-        parts, points = self.table.parts, self.table.points
-        rows = (points.is_track & (points.born_ns <= tick.t_ns)).nonzero()[0]
-        part, local = points.part.take(rows), points.local.take(rows, axis=0)
-        part_state = self.lifetime.states(tick.t_ns - parts.evidence_ns)
-        is_fresh = part_state == TrackState.TRACKED.value
-        drift_m = _drift_m(parts.doubt, parts.pixel_m, parts.is_scouted)
-        xyz, velocity, cov = sample_points(motion, parts.resting & is_fresh, drift_m, part, local, points.sigma_m[rows])
-        sides = points.surfel[rows], points.has_side[rows] & ~parts.resting[part]
-        visible = visible_points(self.table.scene, motion.mean, cameras_of(tick.viewpoints), part, local, *sides, 0.0)
-        state = _judge(visible, part, cov, part_state, parts.pixel_m)
-        age_s = ((tick.t_ns - points.born_ns[rows]) / NS_PER_S).astype(np.float32)
-        return Tracks(tick.t_ns, points.id[rows], xyz, velocity, cov, visible, state, age_s)
+        if not all(map(operator.is_, tick.viewpoints, self._cameras[0])):
+            self._cameras = tick.viewpoints, cameras_of(tick.viewpoints)
+        table, states = self.table, self.lifetime.states(tick.t_ns - self.table.parts.evidence_ns)
+        columns = sample_tracks(tick.t_ns, table.points, table.parts, table.scene, motion, self._cameras[1], states)
+        return Tracks(tick.t_ns, *columns)
 
 
-@kernel
-def _judge(
-    visible: np.ndarray, part_of: np.ndarray, cov: np.ndarray, part_state: np.ndarray, pixel_m: np.ndarray
-) -> np.ndarray:
-    """Each point's state. Only those that are tracked stay `visible`."""
-    state = np.empty(len(part_of), np.uint8)
-    for n, part in enumerate(part_of):
-        state[n] = part_state[part]
-        is_sure = cov[n, 0, 0] + cov[n, 1, 1] + cov[n, 2, 2] < 3 * (_MAX_SIGMA_PX * pixel_m[part]) ** 2
-        if state[n] == TrackState.TRACKED and not (visible[n] and is_sure):
-            state[n] = TrackState.PREDICTED
-        visible[n] = state[n] == TrackState.TRACKED
-    return state
-
-
-@kernel
-def _drift_m(doubt: np.ndarray, pixel_m: np.ndarray, is_scouted: np.ndarray) -> np.ndarray:
-    """The filter takes the surface and stored pictures as exact. Their errors, as fitted on the training suite."""
-    drift_m = np.empty(len(doubt))
-    for part, share in enumerate(doubt):
-        drift_px = 0.5 + 10 * share**2 + 150 * max(share - 0.35, 0) ** 1.5
-        drift_m[part] = drift_px * pixel_m[part] * (_SCOUTED_DRIFT if is_scouted[part] else 1)
-    return drift_m
+@brief
+def _weigh_findings(
+    parts: Parts, scene: Scene, evidence: Evidence, agreement: np.ndarray, anchored: np.ndarray
+) -> None:
+    """Which parts rest, which have proved to be solid things, and how far each is doubted."""
+    for part in range(len(agreement)):
+        if evidence.kind[part] == AT_REST and evidence.t_ns >= parts.woken_ns[part]:
+            parts.resting[part], parts.doubt[part] = True, 0
+        travel = along(row_of(evidence.around, part), row_of(parts.rest_pose, part), -1.0)
+        has_travelled = dot(travel, travel) > (_PROVEN_TRAVEL_PX * parts.pixel_m[part]) ** 2
+        if has_travelled and evidence.t_ns - parts.woken_ns[part] > _PROVEN_AFTER_NS and agreement[part] > 0.5:
+            scene.occludes[part] |= scene.has_shape[part]
+        if agreement[part] >= 0:
+            # A part that has slipped soon agrees with its latest pictures again, of whatever it slipped onto.
+            doubt = 1.0 if parts.doubt[part] > ADRIFT_DOUBT and not anchored[part] else 1 - agreement[part]
+            parts.doubt[part] += _DOUBT_GAIN * (doubt - parts.doubt[part])

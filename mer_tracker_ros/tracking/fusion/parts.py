@@ -15,7 +15,7 @@ from mer_tracker_ros.tracking.model.surface import Surface, hull_surface, neares
 GUESS_PX = 8.0  # how far off a pixel's point may be if its ray only met a rough shape
 SURE_PX = 3.0
 _FEW_POINTS = 16
-_ADRIFT_DOUBT = 0.62
+ADRIFT_DOUBT = 0.62
 
 
 class Parts(NamedTuple):
@@ -85,7 +85,7 @@ class PartTable:
         self.scene = build_scene([], [])
         self.parts = new_parts(0, np.zeros((0, PART_DOF)), np.zeros(0))
         self.points = new_points(0, np.zeros((0, 3)), np.zeros(0), None)
-        self.looks = [new_looks(0) for _ in range(cameras)]
+        self.looks, self.frames_seen = new_looks(0, cameras), [0] * cameras
         self._next_part_id = 0
 
     def surfaces(self) -> list[Surface]:
@@ -97,7 +97,7 @@ class PartTable:
     def add_points(self, points: Points) -> np.ndarray:
         """Returns their rows. They must be attached or given to `add_parts`, which drops the rest."""
         self.points = joined(self.points, points)
-        self.looks = [joined(looks, new_looks(len(points.id))) for looks in self.looks]
+        self.looks = joined(self.looks, new_looks(len(points.id), len(self.frames_seen)))
         return np.arange(len(self.points.id) - len(points.id), len(self.points.id))
 
     def count_by_part(self, is_counted: np.ndarray) -> np.ndarray:
@@ -109,7 +109,7 @@ class PartTable:
         return np.bincount(self.points.part, minlength=len(self.parts.resting)) < _FEW_POINTS
 
     def adrift_parts(self) -> np.ndarray:
-        return self.parts.doubt > _ADRIFT_DOUBT
+        return self.parts.doubt > ADRIFT_DOUBT
 
     def whole_parts(self) -> np.ndarray:
         """Those that are known to cover their body."""
@@ -126,8 +126,7 @@ class PartTable:
         """Puts points in the world, like those that have just been added."""
         self.points.part[rows], self.points.sight[rows], self.points.has_side[rows] = -1, sight, True
         self.points.local[rows] = self.points.rest_xyz[rows] = xyz
-        for looks in self.looks:
-            looks.direction[rows] = 0
+        self.looks.forget(rows)
 
     def attach(self, rows: np.ndarray, part: int, mean: np.ndarray) -> None:
         """Points in the world go onto a part in this state."""
@@ -159,7 +158,7 @@ class PartTable:
         """Also puts each part's points together, which the kernels are quickest with."""
         rows = np.flatnonzero(keep)
         rows = rows[np.argsort(self.points.part[rows], kind="stable")]
-        self.points, self.looks = picked(self.points, rows), [picked(looks, rows) for looks in self.looks]
+        self.points, self.looks = picked(self.points, rows), picked(self.looks, rows)
 
     def keep_parts(self, kept: np.ndarray) -> None:
         self.scene = build_scene(self.scene.part_ids[kept].tolist(), [surface_of(self.scene, part) for part in kept])

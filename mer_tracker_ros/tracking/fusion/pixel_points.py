@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mer_tracker_ros.geometry.rigid import along, dot, row_of, unit
-from mer_tracker_ros.jit import kernel
+from mer_tracker_ros.jit import brief
 from mer_tracker_ros.tracking.fusion.parts import PartTable, Points
 from mer_tracker_ros.tracking.model.scene import Scene
 
@@ -15,20 +15,18 @@ _MIN_SIGMA_PX, _REACH_PX = 1.5, 6.0  # of one that is read off the surfels aroun
 
 def follow_surfaces(table: PartTable, changed: np.ndarray) -> None:
     """Puts the unsure points of the changed parts back on their surfels."""
-    points, pixel_m = table.points, table.parts.pixel_m
-    is_unsure = points.sight.any(axis=1) & (points.sigma_m > _MATCHED_PX * pixel_m[points.part])
-    rows = np.flatnonzero(is_unsure & changed[points.part])
-    shares = _gaps(table.scene, points, rows, pixel_m) / np.linalg.norm(points.sight[rows], axis=1)
-    points.local[rows] += points.sight[rows] * shares[:, None]
-    points.sight[rows] *= 1 + shares[:, None]
+    _follow(table.scene, table.points, changed, table.parts.pixel_m)
 
 
-@kernel
-def _gaps(scene: Scene, points: Points, rows: np.ndarray, pixels_m: np.ndarray) -> np.ndarray:
-    """From each point along its sight to the surfels around that line. Sets its uncertainty and nearest surfel."""
-    gaps_m, xyz, normal = np.zeros(len(rows)), scene.xyz, scene.normal
-    for k, n in enumerate(rows):
-        point, ray, part = row_of(points.local, n), unit(row_of(points.sight, n)), points.part[n]
+@brief
+def _follow(scene: Scene, points: Points, changed: np.ndarray, pixels_m: np.ndarray) -> None:
+    """Moves each along its sight to the surfels around that line. Sets its uncertainty and nearest surfel."""
+    xyz, normal = scene.xyz, scene.normal
+    for n in range(len(points.part)):
+        point, sight, part = row_of(points.local, n), row_of(points.sight, n), points.part[n]
+        if not (changed[part] and dot(sight, sight) > 0 and points.sigma_m[n] > _MATCHED_PX * pixels_m[part]):
+            continue
+        ray = unit(sight)
         total, shift, squares, best, pixel_m = 0.0, 0.0, 0.0, 0.0, pixels_m[part]
         for i in range(scene.first_surfel[part], scene.first_surfel[part + 1]):
             apart, facing = along(row_of(xyz, i), point, -1.0), -dot(row_of(normal, i), ray)
@@ -44,6 +42,7 @@ def _gaps(scene: Scene, points: Points, rows: np.ndarray, pixels_m: np.ndarray) 
             if weight > best:
                 best, points.surfel[n] = weight, i - scene.first_surfel[part]
         if total > 0:
-            gaps_m[k] = shift / total
-            points.sigma_m[n] = max(0.6 * math.sqrt(squares / total - gaps_m[k] ** 2), _MIN_SIGMA_PX * pixel_m)
-    return gaps_m
+            gap_m = shift / total
+            points.local[n, 0], points.local[n, 1], points.local[n, 2] = along(point, ray, gap_m)
+            points.sight[n, 0], points.sight[n, 1], points.sight[n, 2] = along(sight, ray, gap_m)
+            points.sigma_m[n] = max(0.6 * math.sqrt(squares / total - gap_m**2), _MIN_SIGMA_PX * pixel_m)

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from mer_tracker_ros.geometry.rigid import along, dot, row_of
+from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.tracking.fusion.grouping import nearest_parts
-from mer_tracker_ros.tracking.fusion.parts import SURE_PX, PartTable
-from mer_tracker_ros.tracking.fusion.still_world import CHANGED, SAME, UNKNOWN
+from mer_tracker_ros.tracking.fusion.parts import SURE_PX, Parts, PartTable, Points
+from mer_tracker_ros.tracking.fusion.still_world import CHANGED, SAME, UNKNOWN, votes_for
 from mer_tracker_ros.tracking.matching.hinges import slabs_of
 from mer_tracker_ros.tracking.model.columns import picked
 from mer_tracker_ros.tracking.model.motion import PART_DOF, Motion, recentred_mean
@@ -52,15 +54,9 @@ def join_needy(table: PartTable, means: np.ndarray, movable: np.ndarray) -> None
 
 def parting_groups(table: PartTable, motion: Motion, cut_gains: Mapping[int, np.ndarray]) -> list[np.ndarray]:
     """For `regroup`: the two sides of each part whose points no longer move together."""
-    points, parts = table.points, table.parts
-    votes = np.array([looks.vote for looks in table.looks])
-    same, changed = (votes == SAME).sum(axis=0), (votes == CHANGED).sum(axis=0)
-    moved_px = np.linalg.norm(table.positions(motion) - points.rest_xyz, axis=1) / parts.pixel_m[points.part]
-    stayed = (same > changed + 1) & (moved_px > _LEFT_BEHIND_PX)
-    odd = stayed | (parts.resting[points.part] & (changed > 1) & (votes.max(axis=0) <= UNKNOWN))
-    # A rough point may be in the air, where it sees the still background.
-    odd &= points.is_track | (points.sigma_m < SURE_PX * parts.pixel_m[points.part])
-    groups, disturbed = [], np.unique(points.part[odd & points.is_track]).tolist()
+    points = table.points
+    stayed, odd = _strays(points, table.parts, table.looks.vote, table.positions(motion))
+    groups, disturbed = [], sorted(set(points.part[odd & points.is_track].tolist()))
     for part in disturbed:
         members = points.part == part
         if (members & ~odd).any() and (stayed[members].any() or (members & odd).sum() >= _MIN_LEAVERS):
@@ -69,6 +65,20 @@ def parting_groups(table: PartTable, motion: Motion, cut_gains: Mapping[int, np.
         if part not in disturbed and gains.max() > _LIMB_HINGE_GAIN:
             groups += _cut(table, part, gains)
     return groups
+
+
+@kernel
+def _strays(points: Points, parts: Parts, votes: np.ndarray, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points that have stayed behind, and those together with the ones that have left a resting part."""
+    stayed, odd = np.empty(len(xyz), np.bool_), np.empty(len(xyz), np.bool_)
+    for n in range(len(xyz)):
+        part, changed = points.part[n], votes_for(votes, n, CHANGED)
+        moved, pixel_m = along(row_of(xyz, n), row_of(points.rest_xyz, n), -1.0), parts.pixel_m[part]
+        stayed[n] = votes_for(votes, n, SAME) > changed + 1 and dot(moved, moved) > (_LEFT_BEHIND_PX * pixel_m) ** 2
+        has_left = parts.resting[part] and changed > 1 and changed + votes_for(votes, n, UNKNOWN) == votes.shape[1]
+        # A rough point may be in the air, where it sees the still background.
+        odd[n] = (stayed[n] or has_left) and (points.is_track[n] or points.sigma_m[n] < SURE_PX * pixel_m)
+    return stayed, odd
 
 
 def _cut(table: PartTable, part: int, gains: np.ndarray) -> list[np.ndarray]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.geometry.rigid import along, dot, inverted, map_point, row_of, tangents, unit
-from mer_tracker_ros.jit import kernel, lean
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.lanes import LANES, load, spread, total
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.matching.matcher import PATCH, sample_patch
 from mer_tracker_ros.tracking.model.scene import Scene
@@ -17,19 +18,27 @@ LEVEL = 1  # half resolution halves the noise and forgives a little blur
 CHANGED, UNKNOWN, BLANK, SAME = -2, 0, 1, 2  # votes; a blank patch that stays blank says little
 _MARGIN = 0.4  # of an occluder's radius: its hull is too small, and its blur reaches further still
 _TOLERANCE_PX = 0.4  # of that level
+_FIRST_COMPARED = PATCH - 1  # so that four runs of lanes end with the last row but one
+_HAS_NEIGHBOURS = np.float32(np.arange(PATCH * PATCH) % PATCH < PATCH - 1)
+_COMPARED = (PATCH - 1) * (PATCH - 2)
+_LEFT_EVERY = 4  # frames, between the looks at a place that its point has left
 _RETAKE = math.cos(math.radians(1.5))  # a moving camera renews its patch before parallax changes it
 
 
 class RestLooks(NamedTuple):
-    """One camera's memory of N points."""
+    """What C cameras remember of N points."""
 
-    patch: np.ndarray  # float32 [N, PATCH * PATCH]
-    direction: np.ndarray  # [N, 3], from the point to the camera when the patch was taken; zero before that
-    vote: np.ndarray  # int8 [N], the latest
+    patch: np.ndarray  # float32 [N, C, PATCH * PATCH]
+    direction: np.ndarray  # [N, C, 3], from the point to the camera when the patch was taken; zero before that
+    vote: np.ndarray  # int8 [N, C], the latest
+
+    def forget(self, points: np.ndarray | slice, cameras: int | slice = slice(None)) -> None:
+        self.direction[points, cameras], self.vote[points, cameras] = 0, UNKNOWN
 
 
-def new_looks(count: int) -> RestLooks:
-    return RestLooks(np.zeros((count, PATCH * PATCH), np.float32), np.zeros((count, 3)), np.zeros(count, np.int8))
+def new_looks(count: int, cameras: int) -> RestLooks:
+    patches = np.zeros((count, cameras, PATCH * PATCH), np.float32)
+    return RestLooks(patches, np.zeros((count, cameras, 3)), np.zeros((count, cameras), np.int8))
 
 
 @kernel
@@ -39,11 +48,11 @@ def image_noise(image: np.ndarray) -> float:
     histogram = np.zeros(256, np.int64)
     for row in range(rows):
         for column in range(columns):
-            total = 0.0
+            squares = 0.0
             for y in range(24 * row, 24 * row + 8, 2):
                 for x in range(24 * column, 24 * column + 8, 2):
-                    total += (float(image[y, x]) - image[y, x + 1] - image[y + 1, x] + image[y + 1, x + 1]) ** 2
-            histogram[min(int(8 * math.sqrt(total / 64)), 255)] += 1
+                    squares += (float(image[y, x]) - image[y, x + 1] - image[y + 1, x] + image[y + 1, x + 1]) ** 2
+            histogram[min(int(8 * math.sqrt(squares / 64)), 255)] += 1
     below = 0
     for level in range(1, 256):  # clipped blocks have no noise at all
         below += histogram[level]
@@ -54,16 +63,15 @@ def image_noise(image: np.ndarray) -> float:
 
 @lean
 def _compare(old: np.ndarray, new: np.ndarray, noise: float, tolerance_px: float) -> int:
-    old_mean, new_mean = 0.0, 0.0
-    for k in range(PATCH * PATCH):
-        old_mean, new_mean = old_mean + old[k], new_mean + new[k]
-    gain = min(max(new_mean / (old_mean + 1), 0.85), 1.18)  # flicker and auto-exposure
-    difference, slope = 0.0, 0.0
-    for i in range(PATCH - 1):
-        for k in range(i * PATCH, (i + 1) * PATCH - 1):
-            difference += (new[k] - gain * old[k]) ** 2
-            slope += (old[k + 1] - old[k]) ** 2 + (old[k + PATCH] - old[k]) ** 2
-    difference, slope = difference / (PATCH - 1) ** 2, slope / (PATCH - 1) ** 2 / 2
+    old_sum = new_sum = differences = slopes = spread(0)
+    for at in range(1, PATCH * PATCH, LANES):
+        old_sum, new_sum = old_sum + load(old, at), new_sum + load(new, at)
+    gain = min(max(total(new_sum) / (total(old_sum) + 1), 0.85), 1.18)  # flicker and auto-exposure
+    for at in range(_FIRST_COMPARED, PATCH * (PATCH - 1), LANES):
+        grey, counts = load(old, at), load(_HAS_NEIGHBOURS, at)
+        change, across, down = load(new, at) - grey * gain, load(old, at + 1) - grey, load(old, at + PATCH) - grey
+        differences, slopes = differences + change * change * counts, slopes + (across * across + down * down) * counts
+    difference, slope = total(differences) / _COMPARED, total(slopes) / _COMPARED / 2
     if difference > noise**2 + tolerance_px**2 * slope:
         return CHANGED
     return SAME if slope > 0.5 * noise**2 else BLANK
@@ -72,26 +80,28 @@ def _compare(old: np.ndarray, new: np.ndarray, noise: float, tolerance_px: float
 @kernel
 def vote_on_stillness(
     looks: RestLooks,
+    camera: int,
     image: np.ndarray,
     viewpoint: Viewpoint,
     scene: Scene,
     means: np.ndarray,
     part_of: np.ndarray,
     rest_xyz: np.ndarray,
-    may_take: np.ndarray,
+    in_place: np.ndarray,
+    frame: int,
 ) -> None:
-    """Update `looks` from a frame's LEVEL. A point's first patch is taken only if `may_take` says it is in place."""
+    """Update `looks` from the LEVEL of a camera's frame of this number; with -1, only take first patches."""
     pose, later = camera_from_world(viewpoint, 0.0), camera_from_world(viewpoint, 0.01)
     eye, lens, scale = inverted(pose)[3], viewpoint.lens, 0.5**LEVEL
     placement, noise = parts_from_camera(viewpoint, means), 1.2 + 2.0 * image_noise(image)
     patch = np.empty(PATCH * PATCH, np.float32)
     spare, count, occluders_of = np.empty(len(means), np.int64), 0, -1
     for n in range(len(part_of)):
-        looks.vote[n] = UNKNOWN
-        point, taken_from = row_of(rest_xyz, n), row_of(looks.direction, n)
-        is_first = dot(taken_from, taken_from) == 0
-        if is_first and not may_take[n]:
+        point, taken_from = row_of(rest_xyz, n), row_of(looks.direction[n], camera)
+        is_first, has_left = dot(taken_from, taken_from) == 0, not in_place[n] and looks.vote[n, camera] == CHANGED
+        if not in_place[n] if is_first else frame < 0 or (has_left and (frame + part_of[n]) % _LEFT_EVERY > 0):
             continue
+        looks.vote[n, camera] = UNKNOWN
         if occluders_of != part_of[n]:
             count, occluders_of = find_occluders(scene, placement, part_of[n], _MARGIN, spare), part_of[n]
         if is_hidden(scene, placement, spare[:count], map_point(pose, point), _MARGIN):
@@ -109,8 +119,16 @@ def vote_on_stillness(
         if not is_first:
             next_u, next_v = pixel_of(lens, later, point)
             smear_px = 0.3 * scale * math.sqrt((next_u - u) ** 2 + (next_v - v) ** 2)
-            looks.vote[n] = _compare(looks.patch[n], patch, noise, _TOLERANCE_PX + min(smear_px, 0.4))
-        if is_first or (looks.vote[n] != CHANGED and dot(taken_from, unit(sight)) < _RETAKE):
-            looks.direction[n, 0], looks.direction[n, 1], looks.direction[n, 2] = unit(sight)
+            looks.vote[n, camera] = _compare(looks.patch[n, camera], patch, noise, _TOLERANCE_PX + min(smear_px, 0.4))
+        if is_first or (looks.vote[n, camera] != CHANGED and dot(taken_from, unit(sight)) < _RETAKE):
+            looks.direction[n, camera, 0], looks.direction[n, camera, 1], looks.direction[n, camera, 2] = unit(sight)
             for k in range(PATCH * PATCH):
-                looks.patch[n, k] = patch[k]
+                looks.patch[n, camera, k] = patch[k]
+
+
+@inlined
+def votes_for(votes: np.ndarray, n: int, kind: int) -> int:
+    count = 0
+    for camera in range(votes.shape[1]):
+        count += votes[n, camera] == kind
+    return count

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -178,19 +178,15 @@ def _cut(image: np.ndarray, box: tuple[int, int, int, int], step_px: int) -> np.
     return piece
 
 
-# A list learns the type of its items from this.
-_IMAGE, _MATRIX = np.zeros((1, 1), np.uint8), np.eye(4)
-_VIEWPOINT = Viewpoint(np.zeros(1), _MATRIX, _MATRIX, 0, 0)
-_KEYFRAME = numba.typeof(
-    Keyframe(
-        Picture((_IMAGE,) * PYRAMID_LEVELS, 0, 0, _VIEWPOINT, 0, 0, 0.0, 0.0),
-        np.zeros(1),
-        np.zeros(1, bool),
-        (0.0,) * 3,
-    )
-)
+def _type_of_keyframes() -> Any:
+    viewpoint = Viewpoint(np.zeros(1), np.eye(4), np.eye(4), 0, 0)
+    picture = Picture((np.zeros((1, 1), np.uint8),) * PYRAMID_LEVELS, 0, 0, viewpoint, 0, 0, 0.0, 0.0)
+    return numba.typeof(Keyframe(picture, np.zeros(1), np.zeros(1, np.bool_), (0.0, 0.0, 0.0)))
+
+
+_KEYFRAME = _type_of_keyframes()
 _PICTURE = _KEYFRAME[0]
-_ALBUM = numba.types.NamedTuple((ListType(_KEYFRAME), numba.typeof(_MATRIX), ListType(_KEYFRAME)), Album)
+_ALBUM = numba.types.NamedTuple((ListType(_KEYFRAME), numba.float64[:, ::1], ListType(_KEYFRAME)), Album)
 
 
 @kernel

@@ -5,12 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mer_tracker_ros.geometry.matrices import eliminate
-from mer_tracker_ros.geometry.rigid import along, dot, row_of, tangents, unit
-from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.geometry.rigid import (
+    along,
+    dot,
+    inverted,
+    map_direction,
+    map_transposed,
+    row_of,
+    scaled,
+    tangents,
+    unit,
+)
+from mer_tracker_ros.jit import kernel, lean
 from mer_tracker_ros.tracking.matching.solver import INLIER_CHI2, residual_of
 from mer_tracker_ros.tracking.matching.surfel_matching import Matches
-from mer_tracker_ros.tracking.model.surface import FIRST_TRUST, Surface, keep_if_near
+from mer_tracker_ros.tracking.model.scene import Scene
+from mer_tracker_ros.tracking.model.surface import FIRST_TRUST, Surface, keep_if_near, refit_planes
 
 _NEIGHBOURS = 7
 _TILT_GAIN = 2.5  # the matcher's noise model is made for shifts, and is too cautious for shear
@@ -87,7 +97,7 @@ def _nearest(xyz: np.ndarray, normal: np.ndarray) -> np.ndarray:
 
 
 @lean
-def absorb(belief: SurfaceBelief, trust: np.ndarray, correction: SurfaceCorrection) -> None:
+def _absorb(belief: SurfaceBelief, trust: np.ndarray, correction: SurfaceCorrection) -> None:
     # A surfel that lies in the air or on blank paint keeps failing. It is left out, and tried again after a while.
     for i in range(len(trust)):
         trust[i] += _TRUST_RETURN * (FIRST_TRUST - trust[i])
@@ -107,36 +117,18 @@ def absorb(belief: SurfaceBelief, trust: np.ndarray, correction: SurfaceCorrecti
                 belief.tilt[i, row, k] = keep * belief.tilt[i, row, k] + _TILT_GAIN * correction.tilt[n, row, k]
 
 
-@inlined
-def _add_cost(system: np.ndarray, gradient: tuple[float, float, float], residual: float, sigma: float) -> None:
-    """A robust term, so that edges stay sharp."""
-    weight = 1 / (sigma**2 + residual**2)
-    for a in range(3):
-        system[a, 3] += weight * gradient[a] * residual
-        for b in range(3):
-            system[a, b] += weight * gradient[a] * gradient[b]
-
-
-@kernel
-def relax(xyz: np.ndarray, normal: np.ndarray, sigma_m: np.ndarray, belief: SurfaceBelief) -> None:
+@lean
+def _relax(xyz: np.ndarray, normal: np.ndarray, sigma_m: np.ndarray, belief: SurfaceBelief) -> None:
     """One sweep, in place, towards the smooth surface that fits the belief."""
-    system, tilt = np.empty((3, 4)), belief.tilt
     for i in range(len(xyz)):
-        point, up = row_of(xyz, i), row_of(normal, i)
-        axes = tangents(up)
-        rows = (
-            (tilt[i, 0, 0], tilt[i, 0, 1], tilt[i, 0, 2]),
-            (tilt[i, 1, 0], tilt[i, 1, 1], tilt[i, 1, 2]),
-            (tilt[i, 2, 0], tilt[i, 2, 1], tilt[i, 2, 2]),
-        )
-        system[0, 0], system[0, 3] = belief.depth[i, 0], belief.depth[i, 1]
-        for a in range(2):
-            system[0, a + 1] = system[a + 1, 0] = 0
-            system[a + 1, 3] = dot(axes[a], (tilt[i, 3, 0], tilt[i, 3, 1], tilt[i, 3, 2]))
-            for b in range(2):
-                system[a + 1, b + 1] = dot(
-                    axes[a], (dot(rows[0], axes[b]), dot(rows[1], axes[b]), dot(rows[2], axes[b]))
-                )
+        point, up, tilt = row_of(xyz, i), row_of(normal, i), belief.tilt[i]
+        first, second = tangents(up)
+        information = row_of(tilt, 0), row_of(tilt, 1), row_of(tilt, 2), row_of(tilt, 3)
+        on_first, on_second = map_transposed(information, first), map_transposed(information, second)
+        # The normal equations of the rise and of the two tilts, column by column, and their right side.
+        x = belief.depth[i, 0], 0.0, 0.0
+        y, z = (0.0, dot(first, on_first), dot(second, on_first)), (0.0, dot(first, on_second), dot(second, on_second))
+        pull = belief.depth[i, 1], dot(first, information[3]), dot(second, information[3])
         for k in range(_NEIGHBOURS):
             j = belief.neighbours[i, k]
             other, apart = row_of(normal, j), along(row_of(xyz, j), point, -1.0)
@@ -144,16 +136,32 @@ def relax(xyz: np.ndarray, normal: np.ndarray, sigma_m: np.ndarray, belief: Surf
                 continue
             # On a plane, on a sphere and across an edge, the chord is square to the mean of the two normals.
             mean = unit(along(up, other, 1.0))
-            gradient = dot(mean, up), -dot(apart, axes[0]) / 2, -dot(apart, axes[1]) / 2
-            spread_m = _SLOPE_SIGMA * (3 - 2 * dot(up, other)) * math.sqrt(dot(apart, apart))
-            _add_cost(system, gradient, dot(mean, apart), math.sqrt(spread_m**2 + 0.5 * sigma_m[j] ** 2))
-            _add_cost(system, (0.0, 1.0, 0.0), dot(other, axes[0]), _BEND_SIGMA)
-            _add_cost(system, (0.0, 0.0, 1.0), dot(other, axes[1]), _BEND_SIGMA)
+            gradient, miss_m = (dot(mean, up), -dot(apart, first) / 2, -dot(apart, second) / 2), dot(mean, apart)
+            variance = (_SLOPE_SIGMA * (3 - 2 * dot(up, other))) ** 2 * dot(apart, apart) + 0.5 * sigma_m[j] ** 2
+            # The terms are robust, so that edges stay sharp.
+            weighted, bend = scaled(gradient, 1 / (variance + miss_m**2)), (dot(other, first), dot(other, second))
+            stiffness = 1 / (_BEND_SIGMA**2 + bend[0] ** 2), 1 / (_BEND_SIGMA**2 + bend[1] ** 2)
+            x = along(x, weighted, gradient[0])
+            y = along((y[0], y[1] + stiffness[0], y[2]), weighted, gradient[1])
+            z = along((z[0], z[1], z[2] + stiffness[1]), weighted, gradient[2])
+            pull = pull[0], pull[1] + stiffness[0] * bend[0], pull[2] + stiffness[1] * bend[1]
+            pull = along(pull, weighted, miss_m)
         sigma_m[i] = max(1 / math.sqrt(belief.depth[i, 0]), _MIN_SIGMA * belief.first_sigma_m[i])
-        eliminate(system, 3, 4)
-        xyz[i, 0], xyz[i, 1], xyz[i, 2] = along(point, up, system[0, 3])
-        turned = unit(along(along(up, axes[0], system[1, 3]), axes[1], system[2, 3]))
+        rise_m, to_first, to_second = map_direction(inverted((x, y, z, pull)), pull)
+        xyz[i, 0], xyz[i, 1], xyz[i, 2] = along(point, up, rise_m)
+        turned = unit(along(along(up, first, to_first), second, to_second))
         normal[i, 0], normal[i, 1], normal[i, 2] = turned
-        belief.depth[i, 1] -= belief.depth[i, 0] * system[0, 3]
-        for a in range(3):
-            tilt[i, 3, a] -= dot(rows[a], along(turned, up, -1.0))
+        belief.depth[i, 1] -= belief.depth[i, 0] * rise_m
+        spent = map_transposed(information, along(turned, up, -1.0))
+        tilt[3, 0], tilt[3, 1], tilt[3, 2] = along(information[3], spent, -1.0)
+
+
+@lean
+def refine(scene: Scene, part: int, belief: SurfaceBelief, correction: SurfaceCorrection, sweeps: int) -> None:
+    """Takes in the correction, and lets the part's surfels and its solid follow."""
+    first, end = scene.first_surfel[part], scene.first_surfel[part + 1]
+    _absorb(belief, scene.trust[first:end], correction)
+    for _ in range(sweeps):
+        _relax(scene.xyz[first:end], scene.normal[first:end], scene.sigma_m[first:end], belief)
+    if sweeps:
+        refit_planes(scene.planes[scene.first_plane[part] : scene.first_plane[part + 1]], scene.xyz[first:end])

@@ -21,16 +21,14 @@ _FRAME_MARGIN = 0.05  # of an occluder's radius
 @lean
 def entry_distance(planes: np.ndarray, first: int, end: int, origin: Vector, ray: Vector, margin_m: float) -> float:
     """Where a ray enters a convex solid grown by `margin_m`, in lengths of `ray`; infinite if it misses."""
-    enter, minus_leave = spread(0), spread(-math.inf)
+    enter, leave = spread(0), spread(math.inf)
     for run in range(first, end):
         climb = along_normals(planes, run, ray)
         depth = spread(margin_m) - along_normals(planes, run, origin) - load(planes, (4 * run + 3) * LANES)
         crossing = depth / climb
         enter = if_greater(0, climb, if_greater(crossing, enter, crossing, enter), enter)
-        minus_leave = if_greater(
-            0, climb, minus_leave, if_greater(0 - crossing, minus_leave, 0 - crossing, minus_leave)
-        )
-    return largest(enter) if largest(enter) <= -largest(minus_leave) else math.inf
+        leave = if_greater(0, climb, leave, if_greater(leave, crossing, crossing, leave))
+    return largest(enter) if largest(enter) <= -largest(0 - leave) else math.inf
 
 
 @lean
