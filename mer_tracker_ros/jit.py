@@ -10,9 +10,9 @@ import numba
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def kernel(function: _Function, **options: Any) -> _Function:
+def kernel(function: _Function, nogil: bool = True, **options: Any) -> _Function:
     # No fast-math: with it, a kernel rounds differently when freshly compiled and when loaded from the cache.
-    compiled = numba.njit(error_model="numpy", **{"nogil": True} | options)(function)
+    compiled = numba.njit(nogil=nogil, error_model="numpy", **options)(function)
     try:
         compiled.enable_caching()
     except RuntimeError:  # neither the package's folder nor the user's cache can be written, as in some containers

@@ -5,6 +5,7 @@ LLVM maps them onto whatever vector registers the processor has. Arrays must be 
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -76,7 +77,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
     return (_LANES(array, at), code) if array.layout == "C" and array.dtype in (types.float32, types.uint8) else None
 
 
-def load_padded(context: Any, builder: Any, signature: Any, values: Any, vector: Any) -> Any:
+def load_padded(vector: Any, context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """The code that loads from an array at an index, with zeros for what lies past its end."""
     address = builder.bitcast(_address(context, builder, signature, values), vector.as_pointer())
     size = context.make_array(signature.args[0])(context, builder, values[0]).nitems
@@ -96,7 +97,7 @@ def load_padded(context: Any, builder: Any, signature: Any, values: Any, vector:
 def load_bytes(_: Any, array: Any, at: Any) -> Any:
     """From uint8; those past the array's end are zero. Sums and differences of bytes wrap."""
     is_usable = array.layout == "C" and array.dtype == types.uint8
-    return (_BYTES(array, at), lambda *call: load_padded(*call, _OCTETS)) if is_usable else None
+    return (_BYTES(array, at), partial(load_padded, _OCTETS)) if is_usable else None
 
 
 @intrinsic(prefer_literal=True)

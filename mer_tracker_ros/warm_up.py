@@ -5,6 +5,7 @@ import numpy as np
 
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.geometry.lens import Lens
+from mer_tracker_ros.lanes import LANES
 from mer_tracker_ros.messages import Depth, EventPacket, Events, Frame, Query
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.event_stream import EventStream
@@ -55,7 +56,7 @@ def warm_up(rig: Rig, config: Config) -> None:
         _carve_a_ball(lens)
         eye = Eye(wall, 1.0, lens.packed, np.eye(4))
         plane_scores(eye, eye, np.ones((1, 3)), np.ones(3), np.ones(1))
-        likely = np.zeros((1, 3)), np.zeros((1, 3)), np.zeros(1), np.zeros((1, 2 * PART_DOF))
+        likely = np.zeros((7, LANES), np.float32), 1.0, np.zeros((1, 2 * PART_DOF))
         compare_greys(*likely, Viewpoint(lens.packed, np.eye(4), np.eye(4), 1, 1), wall, 1.0, np.zeros((1, 6)))
     if has_events and has_frames and rig.dimensions == 3:
         _time_events()

@@ -52,7 +52,7 @@ def _unpack(first: int, end: int, high: int, size: tuple[int, int], out: _Column
     for n in range(np.uint64(first), np.uint64(end)):
         widest, highest = max(widest, np.uint16(x[n] & (_UNKNOWN | 0x7FF))), max(highest, np.uint16(y[n] & 0x7FF))
         unknown = np.uint16(unknown | y[n] | lows[n])
-    if unknown & _UNKNOWN or not _is_inside(widest, highest, width, height):
+    if unknown & _UNKNOWN or not _is_inside(int(widest), int(highest), width, height):
         noted_end, end = end, first
         for k in range(first, noted_end):
             is_known, is_inside = not (y[k] | lows[k]) & _UNKNOWN, _is_inside(x[k], y[k], width, height)

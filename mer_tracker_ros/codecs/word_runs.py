@@ -1,6 +1,7 @@
 """Eight 16-bit words as one value in a kernel. A choice among them is a number with one bit for each."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -31,7 +32,7 @@ class _RunModel(models.PrimitiveModel):
 @intrinsic
 def load_run(_: Any, array: Any, at: Any) -> Any:
     """From uint16; those past the array's end are zero."""
-    return _RUN(array, at), lambda *call: load_padded(*call, _WORDS)
+    return _RUN(array, at), partial(load_padded, _WORDS)
 
 
 @intrinsic

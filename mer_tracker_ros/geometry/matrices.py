@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mer_tracker_ros.jit import kernel, lean
+from mer_tracker_ros.jit import inlined, kernel
 
 
 @kernel
@@ -25,14 +25,17 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return out
 
 
-@lean
+@inlined
 def eliminate(system: np.ndarray, size: int, columns: int) -> None:
-    """Turn [A | B] into [. | inverse(A) B] in place. Without pivoting: A's leading minors must be positive."""
+    """Turn [A | B] into [. | inverse(A) B] in place. Without pivoting: A's leading minors must be positive.
+
+    Rows past `size` become the equations of the other unknowns, without those that A is of.
+    """
     for k in range(size):
         scale = 1 / system[k, k]
         for j in range(k + 1, columns):
             system[k, np.uint64(j)] *= scale
-        for i in range(size):
+        for i in range(len(system)):
             factor = system[i, k]
             if i != k:
                 for j in range(k + 1, columns):

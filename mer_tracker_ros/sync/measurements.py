@@ -42,7 +42,7 @@ class EventStep:
 
     @property
     def is_spare(self) -> bool:
-        """All but 150 a second are, for work that can do with so few."""
+        """All but 150 a second are. Those compare each slice once, and the others only freshen ticks in between."""
         return self.is_extra or round(self.t_ns % NS_PER_S * SLICES_PER_S / NS_PER_S) % 2 == 1
 
 

@@ -46,25 +46,22 @@ class Follower:
         self._stopwatch.lap("self-calibration")
         return tick
 
-    def on_events(self, step: EventStep, first_part: int = 0, phases: int = 1) -> None:
-        """Moving parts that carry tracks take the steps of all `phases`, which then share their events."""
-        outlook, is_followed = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part, self.effort), None
-        if phases > 1:
-            is_followed = ~outlook.resting & (self.table.count_by_part(self.table.points.is_track) > 0)
-            if step.is_extra:
-                outlook = outlook._replace(wanted=is_followed)
+    def on_events(self, step: EventStep, first_part: int = 0) -> None:
+        outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), first_part, self.effort)
         self._stopwatch.lap("Kalman fusion")
-        evidence = self._events.measure(step, outlook, self._calibration.wants_velocities and not step.is_extra)
-        if is_followed is not None:
-            shares = np.where(is_followed, 1 / phases, 1)[:, None]
-            evidence = evidence._replace(
-                information=evidence.information * shares[..., None], pull=evidence.pull * shares
-            )
+        evidence = self._events.measure(step, outlook, self._calibration.wants_velocities)
         self._stopwatch.lap("event patch tracker")
         self.kalman.update(evidence)
-        self._stopwatch.lap("Kalman fusion")
         self.fusion.note(evidence)
-        self._stopwatch.lap("3D fusion")
+        self._stopwatch.lap("Kalman fusion")
+
+    def preview(self, step: EventStep) -> None:
+        """A spare step shares its events with the usual ones, so it serves only the ticks until the next of those."""
+        wanted = ~self.table.parts.resting & (self.table.count_by_part(self.table.points.is_track) > 0)
+        outlook = self.fusion.outlook(self.kalman.estimate(step.t_ns), 0, self.effort)._replace(wanted=wanted)
+        self._stopwatch.lap("Kalman fusion")
+        self.kalman.preview(self._events.measure(step, outlook))
+        self._stopwatch.lap("event patch tracker")
 
     def on_frames(self, step: FrameStep, still: np.ndarray, first_part: int = 0) -> tuple[Motion, Findings]:
         """`still` are the parts that these frames show at rest."""
@@ -109,7 +106,8 @@ class Follower:
         self._stopwatch.lap("3D fusion")
         for step in steps:
             if isinstance(step, EventStep):
-                self.on_events(step, first_part)
+                if not step.is_spare:
+                    self.on_events(step, first_part)
             elif isinstance(step, FrameStep):
                 self.on_frames(step, self.table.parts.resting, first_part)
             else:

@@ -8,7 +8,6 @@ from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
 from mer_tracker_ros.sync.measurements import SLICES_PER_S, DepthView, EventStep, FrameStep, Tick, Viewpoint
-from mer_tracker_ros.sync.slicer import phases_of
 from mer_tracker_ros.tracking.chores import Chores, Job
 from mer_tracker_ros.tracking.finding.adoption import adopt
 from mer_tracker_ros.tracking.finding.lifting import SAME_MOMENT_NS, Snapshot
@@ -30,7 +29,7 @@ from mer_tracker_ros.tracking.support import give_support, rested_at, wanting_su
 # About 2 px and a degree. Without it, errors of calibration between frames a millisecond apart would read as speed.
 _MISALIGNMENT_S3 = 3e-7
 _SETTLED_SHARE = 0.5
-_THINNED_EFFORT = 0.8  # what is left of the work once every other event step is skipped
+_LEAST_EFFORT_FOR_SPARES = 0.6
 
 _Step = EventStep | FrameStep | DepthView
 LearnedStage = Callable[[Tick, Tracks, Describer], Tracks]
@@ -49,8 +48,7 @@ class Pipeline3D:
         """With `free_ids` it chooses points itself."""
         self._learned = learned
         self._stopwatch, self._latency_ns = stopwatch, round(config.latency_ms * 1e6)
-        self._phases = phases_of(rig, config)
-        self._takes_spares, self._skips_spares = config.rate > SLICES_PER_S / 2, False
+        self._takes_spares = SLICES_PER_S / 2 % config.rate != 0  # some ticks fall between the usual steps
         self._has_events = any(camera.has_events for camera in rig.cameras)
         self.calibration = SelfCalibration(rig, config.self_calibration)
         self._follower = Follower(stages, len(rig.cameras), stopwatch, self.calibration, config.learned_weights)
@@ -66,8 +64,7 @@ class Pipeline3D:
     def process(self, tick: Tick, queries: Sequence[Query]) -> Tracks:
         """`queries` are those whose time has come, in time order."""
         self.do_chores()
-        self._follower.effort = min(tick.effort / _THINNED_EFFORT, 1.0) if self._takes_spares else tick.effort
-        self._skips_spares = tick.effort < 1 or not self._takes_spares
+        self._follower.effort = tick.effort
         tick = self._follower.calibrated(tick)
         self._viewpoints = list(filter(None, tick.viewpoints)) or self._viewpoints
         self._images.add(tick.steps)
@@ -84,7 +81,9 @@ class Pipeline3D:
             outlook = self._fusion.outlook(self._kalman.estimate(t_ns, self._latency_ns))
             self._add_points(self._queries.place(group, tick, self._images.nearest(t_ns), outlook))
         self._follower.end_parts(tick.t_ns)
-        motion = self._kalman.estimate(tick.t_ns, self._latency_ns)
+        if self._takes_spares and tick.effort > _LEAST_EFFORT_FOR_SPARES:
+            self._preview([step for step in tick.steps if isinstance(step, EventStep)])
+        motion = self._kalman.sample(tick.t_ns, self._latency_ns)
         tracks = self._fusion.tracks(tick, motion)
         self._stopwatch.lap("3D fusion")
         if self._learned:
@@ -105,6 +104,10 @@ class Pipeline3D:
     def part_motion(self, track_id: int, t_ns: int) -> PartMotion | None:
         return self._fusion.part_motion(track_id, self._kalman.estimate(t_ns, self._latency_ns))
 
+    def _preview(self, steps: list[EventStep]) -> None:
+        if steps and steps[-1].is_spare and len(self._table.points.id) and self._kalman.remembers(steps[-1].t_ns):
+            self._follower.preview(steps[-1])
+
     def _take_events_first(self, tick: Tick) -> None:
         for step in tick.steps:
             if isinstance(step, EventStep):
@@ -124,8 +127,8 @@ class Pipeline3D:
                 self._explore(*pair)
         if len(self._table.points.id) and self._kalman.remembers(step.t_ns):
             if isinstance(step, EventStep):
-                if not (self._skips_spares and step.is_spare):
-                    self._follower.on_events(step, phases=self._phases)
+                if not step.is_spare:
+                    self._follower.on_events(step)
             elif isinstance(step, FrameStep):
                 self._on_frames(step, pair and pair[0])
             else:
@@ -170,14 +173,14 @@ class Pipeline3D:
         if lead := self._scout.glance(before, after, table, motion, self._kalman.estimate(after.t_ns)):
             self._chores.drop(Job.SURVEY)
             if is_urgent:
-                list(self._survey(lead, is_urgent))
+                list(self._survey(lead))
             else:
-                self._chores.begin(Job.SURVEY, self._survey(lead, is_urgent))
+                self._chores.begin(Job.SURVEY, self._survey(lead))
         elif self._seeder and self._seeder.wants_still_points(table, t_ns):
             self._add_points(self._seeder.still_points(table, before, motion), before)
         self._stopwatch.lap("3D fusion")
 
-    def _survey(self, lead: Lead, is_urgent: bool) -> Iterator[None]:
+    def _survey(self, lead: Lead) -> Iterator[None]:
         table, t_ns = self._table, lead.before.t_ns
         survey = yield from self._scout.survey(lead, self._images, table, partial(self._kalman.estimate, t_ns))
         if survey.bodies:
@@ -188,8 +191,7 @@ class Pipeline3D:
             self._kalman.add(t_ns, *self._fusion.add_parts(t_ns, groups, self._viewpoints, is_scouted=True))
             self._fusion.check_sides(table.points.part >= first_part, self._kalman.estimate(t_ns), self._viewpoints)
             self._follower.take_first_pictures(lead.before.frames.values(), first_part)
-            steps = self._images.tracked_after(t_ns)
-            self._follower.catch_up(steps if is_urgent and not self._skips_spares else _thinned(steps), first_part)
+            self._follower.catch_up(self._images.tracked_after(t_ns), first_part)
             self._follower.end_parts(lead.after.t_ns)
 
     def _add_points(self, points: Points, seen_in: Snapshot | None = None) -> None:
@@ -208,8 +210,3 @@ class Pipeline3D:
         ]
         if len(poses):
             self._follower.take_first_pictures(views, first_part)
-
-
-def _thinned(steps: Sequence[_Step]) -> tuple[_Step, ...]:
-    """Event steps measure rates, so half of them cost little accuracy."""
-    return tuple(step for step in steps if not (isinstance(step, EventStep) and step.is_spare))

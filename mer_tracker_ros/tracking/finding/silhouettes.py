@@ -63,7 +63,7 @@ def without_trail(silhouette: Silhouette, first: EventView, later: Sequence[Even
 
 def some_pixels(mask: np.ndarray, most: int) -> tuple[np.ndarray, float]:
     """At most this many, spread over a mask, and how many pixels each stands for."""
-    at = np.flatnonzero(mask)
+    at = np.flatnonzero(mask.view(np.bool_))
     some = at[(np.arange(min(most, len(at))) * 0.6180339887 % 1 * len(at)).astype(int)] if len(at) > most else at
     return np.column_stack(np.divmod(some, mask.shape[1])[::-1]).astype(float), len(at) / max(len(some), 1)
 

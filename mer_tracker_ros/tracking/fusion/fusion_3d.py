@@ -39,7 +39,8 @@ PART_DYNAMICS = Dynamics(
 )
 _USUAL_NOISE = np.array([25.0, 1500.0, 100.0])[_GROUPS]  # per s^3, with lengths in the distance to the cameras
 
-_RELAX_EVERY_NS, _RELAXATIONS = 25_000_000, 2
+_RELAX_EVERY_NS = 25_000_000
+_EAGER_SWEEPS = 16  # a new surface gets two at a time, and then one
 _HINGE_MEMORY = 600.0  # in matches
 _DOUBT_GAIN, _OVERDUE_DOUBT = 0.15, 0.65
 _PROVEN_TRAVEL_PX, _PROVEN_AFTER_NS = 6.0, 100_000_000  # by then the scout has had its chance
@@ -52,6 +53,7 @@ class _Shape:
 
     belief: SurfaceBelief
     relaxed_ns: int = 0
+    sweeps: int = 0
     cut_gains: np.ndarray = field(default_factory=lambda: np.zeros((3, SLABS)))
 
 
@@ -124,9 +126,11 @@ class Fusion3D:
                 gains, matches = findings.cut_gains[part]
                 shape.cut_gains += (gains - shape.cut_gains) * (matches / (matches + _HINGE_MEMORY))
             if part in findings.corrections:
-                if is_due := evidence.t_ns - shape.relaxed_ns > _RELAX_EVERY_NS:
-                    shape.relaxed_ns, relaxed[part] = evidence.t_ns, True
-                refine(scene, part, shape.belief, findings.corrections[part], _RELAXATIONS * is_due)
+                sweeps = 0
+                if evidence.t_ns - shape.relaxed_ns > _RELAX_EVERY_NS:
+                    sweeps = 2 if shape.sweeps < _EAGER_SWEEPS else 1
+                    shape.relaxed_ns, shape.sweeps, relaxed[part] = evidence.t_ns, shape.sweeps + sweeps, True
+                refine(scene, part, shape.belief, findings.corrections[part], sweeps)
         follow_surfaces(self.table, relaxed)
 
     def cut_gains(self) -> dict[int, np.ndarray]:

@@ -15,6 +15,7 @@ class KalmanFusion:
         nobody = np.zeros((0, len(dynamics.group)))
         self._history = History[Motion, Evidence](newborn(0, nobody, nobody, dynamics))
         self._latest: tuple[Motion, int, Motion] | None = None  # the last estimate, after its basis and time
+        self._previewed: Evidence | None = None
 
     def expect_period(self, period_s: float, misalignment_s3: float = 0.0) -> None:
         """For rigs without events: how far apart each camera's frames are, and how far the cameras disagree."""
@@ -37,6 +38,7 @@ class KalmanFusion:
 
         self._history.edit_states(partial(picked, rows=parts))
         self._history.edit_evidence(narrowed)
+        self._previewed = self._previewed and narrowed(self._previewed)
 
     def remembers(self, t_ns: int) -> bool:
         return self._history.remembers(t_ns)
@@ -48,5 +50,18 @@ class KalmanFusion:
             self._latest = basis, t_ns, predicted(basis, t_ns, self._dynamics)
         return self._latest[2]
 
+    def preview(self, evidence: Evidence) -> None:
+        """It counts in `sample` alone, until other evidence on the rates comes."""
+        self._previewed = evidence
+
+    def sample(self, t_ns: int, lookahead_ns: int) -> Motion:
+        """An estimate to give out."""
+        if self._previewed is None:
+            return self.estimate(t_ns, lookahead_ns)
+        basis = updated(self._history.state_at(t_ns + lookahead_ns), self._previewed, self._dynamics)
+        return predicted(basis, t_ns, self._dynamics)
+
     def update(self, evidence: Evidence) -> None:
+        if evidence.on_rate and self._previewed and evidence.t_ns > self._previewed.t_ns:
+            self._previewed = None
         self._history.insert(evidence.t_ns, evidence, lambda motion, step: updated(motion, step, self._dynamics))

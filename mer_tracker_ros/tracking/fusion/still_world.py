@@ -91,15 +91,31 @@ def vote_on_stillness(
     frame: int,
 ) -> None:
     """Update `looks` from the LEVEL of a camera's frame of this number; with -1, only take first patches."""
+    placement, noise = parts_from_camera(viewpoint, means), 1.2 + 2.0 * image_noise(image)
+    room = np.empty(PATCH * PATCH, np.float32), np.empty(len(means), np.int64)
+    _vote(looks, camera, (image, noise, frame), viewpoint, scene, placement, (part_of, rest_xyz, in_place), room)
+
+
+@lean
+def _vote(
+    looks: RestLooks,
+    camera: int,
+    seen: tuple[np.ndarray, float, int],
+    viewpoint: Viewpoint,
+    scene: Scene,
+    placement: np.ndarray,
+    points: tuple[np.ndarray, np.ndarray, np.ndarray],
+    room: tuple[np.ndarray, np.ndarray],
+) -> None:
+    (image, noise, frame), (part_of, rest_xyz, in_place), (patch, spare) = seen, points, room
     pose, later = camera_from_world(viewpoint, 0.0), camera_from_world(viewpoint, 0.01)
     eye, lens, scale = inverted(pose)[3], viewpoint.lens, 0.5**LEVEL
-    placement, noise = parts_from_camera(viewpoint, means), 1.2 + 2.0 * image_noise(image)
-    patch = np.empty(PATCH * PATCH, np.float32)
-    spare, count, occluders_of = np.empty(len(means), np.int64), 0, -1
+    count, occluders_of = 0, -1
     for n in range(len(part_of)):
         point, taken_from = row_of(rest_xyz, n), row_of(looks.direction[n], camera)
         is_first, has_left = dot(taken_from, taken_from) == 0, not in_place[n] and looks.vote[n, camera] == CHANGED
-        if not in_place[n] if is_first else frame < 0 or (has_left and (frame + part_of[n]) % _LEFT_EVERY > 0):
+        is_due = frame >= 0 and not (has_left and (frame + part_of[n]) % _LEFT_EVERY > 0)
+        if not (in_place[n] if is_first else is_due):
             continue
         looks.vote[n, camera] = UNKNOWN
         if occluders_of != part_of[n]:

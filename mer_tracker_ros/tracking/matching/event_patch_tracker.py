@@ -38,7 +38,7 @@ class EventSettings(NamedTuple):
 
 
 _NEAR = EventSettings(
-    MatchSettings(5, min_score=0.45, sure_score=1.0, min_contrast=1.0, floor_px=0.25, measures_tilt=False), 0.25, 0.015
+    MatchSettings(5, min_score=0.45, sure_score=0.55, min_contrast=1.0, floor_px=0.25, measures_tilt=False), 0.25, 0.015
 )
 # An impact or a sudden start leaves the prediction far behind.
 _WIDE = EventSettings(_NEAR.match._replace(search_px=MAX_SEARCH_PX, sure_score=1.0), 0.3, 0.3)
@@ -73,8 +73,7 @@ class EventPatchTracker:
         evidence = no_evidence(step.t_ns, True, parts, PART_DOF)
         evidence.kind[resting & wanted], evidence.around[:] = AT_REST, rest_pose
         rows, inliers = np.empty((parts, samples * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
-        # A flat part at rest is mostly floor, so it is watched less closely.
-        unsettled = wanted & (~resting | scene.is_solid) if step.is_spare else wanted.copy()
+        unsettled = wanted.copy()
         for settings in (_NEAR, _WIDE):
             tally = _Tally(unsettled, inliers, np.zeros((parts, 4)), *np.zeros((5, parts), np.int64))
             for view in step.views:

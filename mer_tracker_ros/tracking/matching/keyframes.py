@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from numba.core.types import ListType
 from numba.typed import List
-from numba.types import ListType
 
 from mer_tracker_ros.geometry.rigid import Vector, dot, row_of
 from mer_tracker_ros.jit import kernel, lean
@@ -158,7 +158,7 @@ def _cropped(whole: Picture, sight: Sight) -> Picture:
     """Only what is around the part."""
     if not math.isfinite(sight.u):
         return whole
-    reach, levels = int(1.5 * sight.radius_px) + 4 * _CROP_ALIGN, whole.pyramid
+    reach, levels = int(1.3 * sight.radius_px) + 2 * _CROP_ALIGN, whole.pyramid
     left = max(int(sight.u) - reach, 0) // _CROP_ALIGN * _CROP_ALIGN
     top = max(int(sight.v) - reach, 0) // _CROP_ALIGN * _CROP_ALIGN
     box = left, top, max(int(sight.u) + reach, 0), max(int(sight.v) + reach, 0)

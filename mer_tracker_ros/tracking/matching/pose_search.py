@@ -31,7 +31,7 @@ _ANCHORED_SHARE = 0.35
 _SURE_PX = 8.0
 _AS_PREDICTED_PX = 3.0
 _CLEARLY_BETTER = 1.1
-_GOOD_SHARE = 0.5
+_FAIR_SHARE, _GOOD_SHARE = 0.35, 0.5  # the first is enough where an old picture confirms the prediction
 _MIN_WIDE_INLIERS = 10  # a wide search finds more by chance
 
 
@@ -43,7 +43,7 @@ class _Effort(NamedTuple):
     measures_tilt: bool
 
 
-_NEAR, _WIDE, _FINAL = _Effort(24, 24, 6, 1.0, False), _Effort(24, 24, 10, 1.0, False), _Effort(56, 16, 6, 1.0, True)
+_NEAR, _WIDE, _FINAL = _Effort(24, 24, 6, 1.0, False), _Effort(24, 24, 10, 1.0, False), _Effort(56, 16, 6, 0.7, True)
 
 
 class Pairing(NamedTuple):
@@ -114,8 +114,9 @@ class PoseSearch:
     def find(self) -> Sighting | None:
         """Search near the prediction; if too few patches agree, look wider at lower resolutions."""
         best = self._attempt(self.prior_mean, 0, 0, _FINAL)
-        if best and best.share > _GOOD_SHARE and best.shift_m < _AS_PREDICTED_PX * self.pixel_m:
-            return best
+        as_predicted = best if best and best.shift_m < _AS_PREDICTED_PX * self.pixel_m else None
+        if as_predicted and as_predicted.share > (_FAIR_SHARE if as_predicted.is_anchored else _GOOD_SHARE):
+            return as_predicted
         starts = [(self.prior_mean, 1), (self.prior_mean, 2)]
         if not self._is_sure():  # after a long wait the part is as likely to be where it was last seen
             starts.append((_last_seen(self.pairings), 2))
@@ -131,7 +132,7 @@ class PoseSearch:
             ):
                 best = fine
         # Matched again from the found pose, the patches are warped and blurred more truly.
-        return best and (self._attempt(best.mean, 0, 0, _FINAL) or best)
+        return best if best is as_predicted else best and (self._attempt(best.mean, 0, 0, _FINAL) or best)
 
     def _is_sure(self) -> bool:
         return bool(self.prior_cov.item(0) < (_SURE_PX * self.pixel_m) ** 2)

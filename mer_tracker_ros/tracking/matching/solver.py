@@ -95,10 +95,12 @@ def _weigh_matches(runs: np.ndarray, chi2: np.ndarray, share: float, weighted: n
             system[i, j] = system[j, i]
 
 
-@kernel
-def _solve(matches: np.ndarray, prior: np.ndarray, offset: np.ndarray, dof: int, out: np.ndarray) -> float:
+@inlined
+def _solve(
+    matches: np.ndarray, prior: np.ndarray, offset: np.ndarray, dof: int, room: np.ndarray, out: np.ndarray
+) -> float:
     """The first `dof` numbers of the change, into `out`; returns the prior's cost there."""
-    system = np.empty((dof, dof + 1))
+    system = room[:dof]
     for i in range(dof):
         system[i, dof] = matches[i, PART_DOF]
         for j in range(dof):
@@ -124,7 +126,7 @@ def fit_motion(rows: np.ndarray, prior_cov: np.ndarray, prior_offset: np.ndarray
     change, guess, system = np.zeros(PART_DOF), np.zeros(PART_DOF), np.zeros((PART_DOF, ROW))
     chi2, weighted = np.empty(len(runs) * LANES, np.float32), np.empty(2 * len(runs) * LANES, np.float32)
     best_cost, inliers = _misfit(runs, change, RIGID_DOF, chi2)
-    draw = 1
+    draw, room = 1, np.empty((PART_DOF, ROW))
     for _ in range(_HYPOTHESES):
         if inliers >= _CONSENSUS * count or count < _MINIMAL_MATCHES:
             break
@@ -132,7 +134,7 @@ def fit_motion(rows: np.ndarray, prior_cov: np.ndarray, prior_offset: np.ndarray
         for _ in range(_MINIMAL_MATCHES):
             draw = draw * 48271 % 2147483647  # a fixed sequence keeps runs repeatable
             _add_match(system, rows, draw % count)
-        surprise = _solve(system, prior, prior_offset, RIGID_DOF, guess)
+        surprise = _solve(system, prior, prior_offset, RIGID_DOF, room, guess)
         cost, agreeing = _misfit(runs, guess, RIGID_DOF, chi2)
         if cost + surprise < best_cost:
             best_cost, inliers = cost + surprise, agreeing
@@ -140,7 +142,7 @@ def fit_motion(rows: np.ndarray, prior_cov: np.ndarray, prior_offset: np.ndarray
     inliers = _misfit(runs, change, PART_DOF, chi2)[1]
     for _ in range(_REWEIGHTINGS):
         _weigh_matches(runs, chi2, independent_matches / (independent_matches + inliers), weighted, system)
-        _solve(system, prior, prior_offset, PART_DOF, change)
+        _solve(system, prior, prior_offset, PART_DOF, room, change)
         inliers = _misfit(runs, change, PART_DOF, chi2)[1]
     information, pull = np.empty((PART_DOF, PART_DOF)), np.empty(PART_DOF)
     for i in range(PART_DOF):

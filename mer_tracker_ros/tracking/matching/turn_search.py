@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from mer_tracker_ros.geometry.rigid import dot, inverted, row_of, unit
-from mer_tracker_ros.jit import lean
+from mer_tracker_ros.geometry.rigid import Vector, inverted, scaled, unit
+from mer_tracker_ros.jit import inlined, lean
+from mer_tracker_ros.lanes import LANES, Lanes, if_greater, interpolate, load, spread, total
 from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, FrameView, Viewpoint
 from mer_tracker_ros.tracking.matching.keyframes import Keyframe
-from mer_tracker_ros.tracking.matching.matcher import bilinear
 from mer_tracker_ros.tracking.model.motion import PART_DOF
 from mer_tracker_ros.tracking.model.points import to_world
 from mer_tracker_ros.tracking.model.surface import MIN_TRUST, Surface
@@ -37,19 +37,19 @@ def likely_poses(
         return
 
     def scores(means: np.ndarray, surfels: np.ndarray) -> np.ndarray:
-        sums = np.zeros((len(means), 6))
+        sums, columns = np.zeros((len(means), 6)), np.zeros((7, -(-len(surfels) // LANES) * LANES), np.float32)
+        columns[:, : len(surfels)] = np.column_stack([surface.xyz, surface.normal, grey - 128])[surfels].T
         for view in views:
-            seen = surface.xyz[surfels], surface.normal[surfels], grey[surfels]
-            compare_greys(*seen, means, view.viewpoint, view.pyramid[level], 0.5**level, sums)
+            compare_greys(columns, surface.radius_m, means, view.viewpoint, view.pyramid[level], 0.5**level, sums)
         count, a, b, aa, bb, ab = sums.T + 1e-9
         return (ab - a * b / count) / np.sqrt((aa - a * a / count + 1) * (bb - b * b / count + 1)) * count / (count + 8)
 
     means, rng = np.zeros((_TURNS, 2 * PART_DOF)), np.random.default_rng(0)
     means[:, :3], means[:, 3:6] = centre, _turns()
     score = scores(means, known[: _SURFELS[0]])
-    for kept, nudges, spread in _ROUNDS:
+    for kept, nudges, sigma in _ROUNDS:
         means = np.repeat(means[np.argsort(-score, kind="stable")[:kept]], nudges, axis=0)
-        nudge = rng.normal(0, spread, (len(means), 6)) * (np.arange(len(means)) % nudges > 0)[:, None]
+        nudge = rng.normal(0, sigma, (len(means), 6)) * (np.arange(len(means)) % nudges > 0)[:, None]
         means[:, :3] += nudge[:, :3] * surface.radius_m / 2
         means[:, 3:6] = (Rotation.from_rotvec(nudge[:, 3:]) * Rotation.from_rotvec(means[:, 3:6])).as_rotvec()
         score = scores(means, known[: _SURFELS[1]])
@@ -83,26 +83,41 @@ def _greys(surface: Surface, keyframes: Iterable[Keyframe], level: int) -> np.nd
 
 @lean
 def compare_greys(
-    xyz: np.ndarray,
-    normal: np.ndarray,
-    grey: np.ndarray,
+    columns: np.ndarray,
+    radius_m: float,
     means: np.ndarray,
     viewpoint: Viewpoint,
     image: np.ndarray,
     scale: float,
     sums: np.ndarray,
 ) -> None:
-    """Adds this view to each pose's sums for a correlation."""
-    lens = viewpoint.lens
-    for n in range(len(means)):
+    """Adds this view to each pose's sums for a correlation. `columns` are the surfels' places, normals and greys."""
+    lens, size, right, bottom = viewpoint.lens, columns.shape[1], image.shape[1] - 1.01, image.shape[0] - 1.01
+    for n in range(len(means) if min(right, bottom) > 0 else 0):
         pose = camera_from_part(viewpoint, means[n], 0.0)
-        eye = unit(inverted(pose)[3])
-        for k in range(len(xyz)):
-            if dot(eye, row_of(normal, k)) < _MIN_FACING:
-                continue
-            u, v = pixel_of(lens, pose, row_of(xyz, k))
-            u, v = u * scale, v * scale
-            if 0 <= u < image.shape[1] - 1 and 0 <= v < image.shape[0] - 1:
-                a, b = grey[k], np.float64(bilinear(image, u, v))
-                for i, value in enumerate((1.0, a, b, a * a, b * b, a * b)):
-                    sums[n, i] += value
+        # At this resolution a part is small enough to be projected linearly.
+        eye, gain, centre = unit(inverted(pose)[3]), scale / radius_m, pixel_of(lens, pose, (0.0, 0.0, 0.0))
+        x, y = pixel_of(lens, pose, (radius_m, 0.0, 0.0)), pixel_of(lens, pose, (0.0, radius_m, 0.0))
+        z = pixel_of(lens, pose, (0.0, 0.0, radius_m))
+        across = scaled((x[0] - centre[0], y[0] - centre[0], z[0] - centre[0]), gain)
+        down = scaled((x[1] - centre[1], y[1] - centre[1], z[1] - centre[1]), gain)
+        count = a = b = aa = bb = ab = spread(0)
+        for at in range(0, size, LANES):
+            u, v = _along(columns, at, across) + centre[0] * scale, _along(columns, at, down) + centre[1] * scale
+            is_seen = if_greater(_along(columns, at + 3 * size, eye), _MIN_FACING, 1, 0)
+            is_seen = if_greater(
+                u, 0, if_greater(right, u, if_greater(v, 0, if_greater(bottom, v, is_seen, 0), 0), 0), 0
+            )
+            shown = interpolate(image, if_greater(is_seen, 0, u, 0), if_greater(is_seen, 0, v, 0))
+            known, shown = load(columns, at + 6 * size) * is_seen, (shown - 128) * is_seen
+            count, a, b = count + is_seen, a + known, b + shown
+            aa, bb, ab = aa + known * known, bb + shown * shown, ab + known * shown
+        for i, lanes in enumerate((count, a, b, aa, bb, ab)):
+            sums[n, i] += total(lanes)
+
+
+@inlined
+def _along(columns: np.ndarray, at: int, vector: Vector) -> Lanes:
+    """Its product with three rows, from this flat index on."""
+    x, y, z = load(columns, at), load(columns, at + columns.shape[1]), load(columns, at + 2 * columns.shape[1])
+    return x * vector[0] + y * vector[1] + z * vector[2]

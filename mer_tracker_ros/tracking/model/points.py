@@ -5,10 +5,17 @@ import math
 import numpy as np
 
 from mer_tracker_ros.geometry.rigid import Affine, along, dot, inverted, map_direction, map_point, row_of, scaled
-from mer_tracker_ros.jit import kernel, lean
+from mer_tracker_ros.jit import inlined, kernel, lean
+from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.model.motion import PART_DOF, Motion, point_jacobian, world_from_part
 from mer_tracker_ros.tracking.model.scene import Scene
-from mer_tracker_ros.tracking.model.views import Cameras, camera_from_part, parts_from_camera, pixel_of, viewpoint_at
+from mer_tracker_ros.tracking.model.views import (
+    Cameras,
+    parts_from_camera,
+    pixel_of,
+    placed,
+    viewpoint_at,
+)
 from mer_tracker_ros.tracking.model.visibility import entry_distance, faces, find_occluders, is_hidden
 
 
@@ -27,20 +34,27 @@ def place_points(means: np.ndarray, part_of: np.ndarray, local: np.ndarray) -> n
 
 @lean
 def _carry(
-    mean: np.ndarray, state_cov: np.ndarray, jacobian: np.ndarray, velocity: np.ndarray, cov: np.ndarray
+    mean: np.ndarray,
+    state_cov: np.ndarray,
+    local: np.ndarray,
+    jacobian: np.ndarray,
+    velocity: np.ndarray,
+    cov: np.ndarray,
 ) -> None:
-    """A part's rate and the covariance of its pose, for the point with this Jacobian."""
-    for axis in range(3):
-        rate, row = 0.0, (0.0, 0.0, 0.0)
+    """A part's rate and the covariance of its pose, for these points on it."""
+    pose = world_from_part(mean, 0.0)
+    for n in range(len(local)):
+        point_jacobian(pose, row_of(local, n), jacobian)
+        rate = x = y = z = 0.0, 0.0, 0.0
         for i in range(PART_DOF):
-            spread = 0.0
+            column, spread = (jacobian[0, i], jacobian[1, i], jacobian[2, i]), (0.0, 0.0, 0.0)
             for j in range(PART_DOF):
-                spread += jacobian[axis, j] * state_cov[i, j]
-            rate += jacobian[axis, i] * mean[PART_DOF + i]
-            row = along(row, (jacobian[0, i], jacobian[1, i], jacobian[2, i]), spread)
-        velocity[axis] = rate
-        for other in range(axis + 1):
-            cov[axis, other] = cov[other, axis] = row[other]
+                spread = along(spread, (jacobian[0, j], jacobian[1, j], jacobian[2, j]), state_cov[i, j])
+            rate = along(rate, column, mean[PART_DOF + i])
+            x, y, z = along(x, column, spread[0]), along(y, column, spread[1]), along(z, column, spread[2])
+        velocity[n, 0], velocity[n, 1], velocity[n, 2] = rate
+        for axis, row in enumerate((x, (x[1], y[1], y[2]), (x[2], y[2], z[2]))):
+            cov[n, axis, 0], cov[n, axis, 1], cov[n, axis, 2] = row
 
 
 @kernel
@@ -53,20 +67,25 @@ def sample_points(
     sigma_m: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Positions, velocities and covariances, as float32. A part that `is_still` adds only its drift."""
-    count, jacobian, n = len(part_of), np.empty((3, PART_DOF)), 0
+    count, jacobian, end = len(part_of), np.empty((3, PART_DOF)), 0
     velocity, cov = np.zeros((count, 3), np.float32), np.zeros((count, 3, 3), np.float32)
-    while n < count:
-        part = part_of[n]
-        mean, state_cov = motion.mean[part], motion.cov[part]
-        pose = world_from_part(mean, 0.0)
-        while n < count and part_of[n] == part:
-            if not is_still[part]:
-                point_jacobian(pose, row_of(local, n), jacobian)
-                _carry(mean, state_cov, jacobian, velocity[n], cov[n])
-            for axis in range(3):
-                cov[n, axis, axis] += drift_m[part] ** 2 + sigma_m[n] ** 2
-            n += 1
+    while end < count:
+        part, first, end = part_of[end], end, run_end(part_of, end)
+        if not is_still[part]:
+            _carry(motion.mean[part], motion.cov[part], local[first:end], jacobian, velocity[first:], cov[first:])
+    for n in range(count):
+        for axis in range(3):
+            cov[n, axis, axis] += drift_m[part_of[n]] ** 2 + sigma_m[n] ** 2
     return place_points(motion.mean, part_of, local).astype(np.float32), velocity, cov
+
+
+@inlined
+def run_end(part_of: np.ndarray, first: int) -> int:
+    """Of the points that follow this one on the same part."""
+    end = first
+    while end < len(part_of) and part_of[end] == part_of[first]:
+        end += 1
+    return end
 
 
 @kernel
@@ -101,23 +120,36 @@ def visible_points(
     """Which points some camera sees. A sided point on a solid part must face it, by the normal of its surfel."""
     visible, spare = np.zeros(len(part_of), np.bool_), np.empty(len(means), np.int64)
     for camera in range(len(cameras.lens)):
-        viewpoint, n = viewpoint_at(cameras, camera), 0
-        placement = parts_from_camera(viewpoint, means)
-        while n < len(part_of):
-            if visible[n]:
-                n += 1
-                continue
-            part = part_of[n]
-            pose, eye = camera_from_part(viewpoint, means[part], 0.0), row_of(placement[part], 3)
-            occluders = spare[: find_occluders(scene, placement, part, 0.0, spare)]
-            while n < len(part_of) and part_of[n] == part:
-                point, normal = row_of(local, n), row_of(scene.normal, scene.first_surfel[part] + surfel[n])
-                if not visible[n] and faces(eye, point, scaled(normal, is_sided[n] & scene.is_solid[part]), min_facing):
-                    u, v = pixel_of(viewpoint.lens, pose, point)
-                    if -0.5 <= u < viewpoint.width - 0.5 and -0.5 <= v < viewpoint.height - 0.5:
-                        visible[n] = not is_hidden(scene, placement, occluders, map_point(pose, point), 0.0)
-                n += 1
+        viewpoint, places = viewpoint_at(cameras, camera), (part_of, local, surfel, is_sided)
+        _mark_visible(scene, parts_from_camera(viewpoint, means), viewpoint, places, min_facing, spare, visible)
     return visible
+
+
+@lean
+def _mark_visible(
+    scene: Scene,
+    placement: np.ndarray,
+    viewpoint: Viewpoint,
+    places: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    min_facing: float,
+    spare: np.ndarray,
+    visible: np.ndarray,
+) -> None:
+    (part_of, local, surfel, is_sided), n = places, 0
+    while n < len(part_of):
+        if visible[n]:
+            n += 1
+            continue
+        part, first, n = part_of[n], n, run_end(part_of, n)
+        part_from_camera = placed(placement, part)
+        pose, eye = inverted(part_from_camera), part_from_camera[3]
+        occluders = spare[: find_occluders(scene, placement, part, 0.0, spare)]
+        for k in range(first, n):
+            point, normal = row_of(local, k), row_of(scene.normal, scene.first_surfel[part] + surfel[k])
+            if not visible[k] and faces(eye, point, scaled(normal, is_sided[k] & scene.is_solid[part]), min_facing):
+                u, v = pixel_of(viewpoint.lens, pose, point)
+                if -0.5 <= u < viewpoint.width - 0.5 and -0.5 <= v < viewpoint.height - 0.5:
+                    visible[k] = not is_hidden(scene, placement, occluders, map_point(pose, point), 0.0)
 
 
 @kernel

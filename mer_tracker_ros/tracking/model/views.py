@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mer_tracker_ros.geometry.lens import project_point, project_points
-from mer_tracker_ros.geometry.rigid import Affine, Vector, affine_of, along, composed, inverted, map_point
+from mer_tracker_ros.geometry.rigid import Affine, Vector, affine_of, along, composed, inverted, map_point, row_of
 from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.model.motion import world_from_part
@@ -63,6 +63,13 @@ def parts_from_camera(viewpoint: Viewpoint, means: np.ndarray) -> np.ndarray:
             table[part, k, 0], table[part, k, 1], table[part, k, 2] = backward[k]
         table[part, 4, 0], table[part, 4, 1], table[part, 4, 2] = forward[3]
     return table
+
+
+@inlined
+def placed(placement: np.ndarray, part: int) -> Affine:
+    """A part's Affine in that table."""
+    rows = placement[part]
+    return row_of(rows, 0), row_of(rows, 1), row_of(rows, 2), row_of(rows, 3)
 
 
 def to_camera(camera_from_world: np.ndarray, xyz: np.ndarray) -> np.ndarray:

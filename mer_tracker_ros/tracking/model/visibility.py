@@ -12,7 +12,7 @@ from mer_tracker_ros.lanes import LANES, if_greater, largest, load, spread
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.model.scene import Scene
 from mer_tracker_ros.tracking.model.surface import MAX_SURFELS, along_normals
-from mer_tracker_ros.tracking.model.views import pixel_of
+from mer_tracker_ros.tracking.model.views import pixel_of, placed
 
 _MIN_FACING = 0.3  # cosine; a patch seen flatter than this is mostly silhouette
 _FRAME_MARGIN = 0.05  # of an occluder's radius
@@ -55,8 +55,7 @@ def find_occluders(scene: Scene, placement: np.ndarray, part: int, margin: float
 def is_hidden(scene: Scene, placement: np.ndarray, occluders: np.ndarray, point_camera: Vector, margin: float) -> bool:
     """`margin` grows each occluder by that share of its radius."""
     for other in occluders:
-        rows = placement[other]
-        part_from_camera = row_of(rows, 0), row_of(rows, 1), row_of(rows, 2), row_of(rows, 3)
+        part_from_camera = placed(placement, other)
         ray, radius_m = map_direction(part_from_camera, point_camera), scene.radius_m[other]
         nearest = along(part_from_camera[3], ray, -dot(part_from_camera[3], ray) / dot(ray, ray))
         if dot(nearest, nearest) < (radius_m * (1 + margin)) ** 2:
@@ -92,9 +91,8 @@ def visible_surfels(
     They are counted from the part's first. `spare` has room for one index per part.
     """
     occluders = spare[: find_occluders(scene, placement, part, margin, spare)]
-    rows, first, count = placement[part], scene.first_surfel[part], 0
-    eye = row_of(rows, 3)
-    forward = inverted((row_of(rows, 0), row_of(rows, 1), row_of(rows, 2), eye))
+    backward, first, count = placed(placement, part), scene.first_surfel[part], 0
+    forward, eye = inverted(backward), backward[3]
     # Most parts lie so far inside the image that no surfel need be projected.
     u, v, distance_m, radius_px = _outline(scene, placement, part, viewpoint)
     is_inside = distance_m > 4 * scene.radius_m[part] and _is_in_image(viewpoint, u, v, 2 * radius_px)

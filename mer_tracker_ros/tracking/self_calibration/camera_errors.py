@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mer_tracker_ros.geometry.matrices import eliminate, inverse
 from mer_tracker_ros.jit import kernel
 from mer_tracker_ros.tracking.model.motion import PART_DOF
 from mer_tracker_ros.tracking.self_calibration.residuals import ERROR_SIZE, FRAME, LATE, PICTURE, RESIDUAL, Residuals
@@ -39,9 +40,8 @@ class CameraErrors:
         """The residuals are left after correcting by `applied`. No other camera is blamed before `suspect`."""
         rows, cameras = np.concatenate([p.rows for p in parts]), np.concatenate([p.cameras for p in parts])
         firsts, changes = np.cumsum([0, *(len(p.rows) for p in parts)]), np.array([p.change for p in parts])
-        trust = np.array([1 if len(p.votes) > 1 else _ONE_VIEW_TRUST for p in parts])
-        pose_prior = np.linalg.inv(np.array([p.prior_cov for p in parts]) + np.diag(_POSE_SLACK**2))
-        pose_pull = pose_prior @ np.array([p.prior_offset for p in parts])[..., None]
+        trust = np.array([1.0 if len(p.votes) > 1 else _ONE_VIEW_TRUST for p in parts])
+        prior_cov, prior_offset = np.array([p.prior_cov for p in parts]), np.array([p.prior_offset for p in parts])
         self._information *= _MEMORY
         self._pull *= _MEMORY
         left = self.proven.ravel() - applied.ravel()
@@ -49,9 +49,8 @@ class CameraErrors:
             systems, fits = _normal_equations(rows, cameras, firsts, changes, left, outlier_chi2)
             if outlier_chi2 == _OUTLIER_CHI2[-1]:
                 systems *= np.minimum(fits / _RIGID_FIT, 1)[:, None, None] ** 3
-            systems[:, :PART_DOF, -1:] += pose_pull
-            coupled = np.linalg.solve(systems[:, :PART_DOF, :PART_DOF] + pose_prior, systems[:, :PART_DOF, PART_DOF:])
-            reduced = (systems[:, PART_DOF:, PART_DOF:] - systems[:, PART_DOF:, :PART_DOF] @ coupled).T.dot(trust).T
+            reduced = _without_poses(systems, prior_cov, prior_offset, trust)
+            coupled = systems[:, :PART_DOF, PART_DOF:]
             information = self._information + reduced[:, :-1]
             pull = self._pull + reduced[:, -1] + reduced[:, :-1] @ applied.ravel()
             left = np.linalg.solve(information + np.diag(self._prior), pull) - applied.ravel()
@@ -92,6 +91,29 @@ class CameraErrors:
 
 
 @kernel
+def _without_poses(
+    systems: np.ndarray, prior_cov: np.ndarray, prior_offset: np.ndarray, trust: np.ndarray
+) -> np.ndarray:
+    """The parts' equations for the errors alone, summed. Each system is left with how its pose depends on those."""
+    size = systems.shape[1]
+    reduced = np.zeros((size - PART_DOF, size - PART_DOF + 1))
+    for part in range(len(systems)):
+        system, cov = systems[part], prior_cov[part].copy()
+        for i in range(PART_DOF):
+            cov[i, i] += _POSE_SLACK[i] ** 2
+        prior = inverse(cov)
+        for i in range(PART_DOF):
+            for j in range(PART_DOF):
+                system[i, j] += prior[i, j]
+                system[i, size] += prior[i, j] * prior_offset[part, j]
+        eliminate(system, PART_DOF, size + 1)
+        for i in range(len(reduced)):
+            for j in range(len(reduced) + 1):
+                reduced[i, j] += trust[part] * system[PART_DOF + i, PART_DOF + j]
+    return reduced
+
+
+@kernel
 def _normal_equations(
     rows: np.ndarray,
     cameras: np.ndarray,
@@ -124,12 +146,12 @@ def _normal_equations(
                     inliers += weight
                     for i in range(RESIDUAL):
                         u, v = weight * rows[n, 0, i], weight * rows[n, 1, i]
-                        for j in range(RESIDUAL + 1):
-                            own[i, j] += u * rows[n, 0, j] + v * rows[n, 1, j]
+                        for j in range(i, RESIDUAL + 1):
+                            own[i, np.uint64(j)] += u * rows[n, 0, np.uint64(j)] + v * rows[n, 1, np.uint64(j)]
             share = _INDEPENDENT_MATCHES / (_INDEPENDENT_MATCHES + inliers)
             for i in range(RESIDUAL):
                 for j in range(RESIDUAL + 1):
-                    system[columns[i], columns[j]] += share * own[i, j]
+                    system[columns[i], columns[j]] += share * own[min(i, j), max(i, j)]
             fits[part] += inliers / (firsts[part + 1] - firsts[part])
             first = end
     return systems, fits
