@@ -9,14 +9,20 @@ from mer_tracker_ros.lanes import LANES
 from mer_tracker_ros.messages import Depth, EventPacket, Events, Frame, Query
 from mer_tracker_ros.rig import Camera, Rig
 from mer_tracker_ros.sync.event_stream import EventStream
-from mer_tracker_ros.sync.measurements import Viewpoint
+from mer_tracker_ros.sync.measurements import FrameView, Viewpoint, pyramid_of
+from mer_tracker_ros.sync.vitals import Vitals
 from mer_tracker_ros.tracker import Tracker
 from mer_tracker_ros.tracking.finding.carving import carve
 from mer_tracker_ros.tracking.finding.ground import plane_scores
 from mer_tracker_ros.tracking.finding.silhouettes import Silhouette
 from mer_tracker_ros.tracking.finding.stereo import Eye
+from mer_tracker_ros.tracking.matching.hinges import slabs_of
+from mer_tracker_ros.tracking.matching.keyframes import Albums, pictures_of, remember
+from mer_tracker_ros.tracking.matching.pose_search import last_seen, pair
 from mer_tracker_ros.tracking.matching.turn_search import compare_greys
 from mer_tracker_ros.tracking.model.motion import PART_DOF
+from mer_tracker_ros.tracking.model.scene import build_scene
+from mer_tracker_ros.tracking.model.surface import hull_surface
 from mer_tracker_ros.tracking.self_calibration.event_lag import EventLag, view_velocities
 
 _SIDE_PX, _FOCAL_PX, _DISPARITY_PX = 128, 400, 16
@@ -54,13 +60,13 @@ def warm_up(rig: Rig, config: Config) -> None:
     tracker.finish()
     if rig.dimensions == 3:
         _carve_a_ball(lens)
+        _lose_a_part(lens, wall)
         eye = Eye(wall, 1.0, lens.packed, np.eye(4))
         plane_scores(eye, eye, np.ones((1, 3)), np.ones(3), np.ones(1))
-        likely = np.zeros((7, LANES), np.float32), 1.0, np.zeros((1, 2 * PART_DOF))
-        compare_greys(*likely, Viewpoint(lens.packed, np.eye(4), np.eye(4), 1, 1), wall, 1.0, np.zeros((1, 6)))
     if has_events and has_frames and rig.dimensions == 3:
         _time_events()
     if has_events:
+        Vitals(cameras[0]).hot_pixels()
         packet = np.array([0x8000, 0x6000, 0x0001, 0x2001], np.uint16).tobytes()  # one event
         EventStream(cameras[0]).push(EventPacket("0", 0, "evt3", np.frombuffer(packet, np.uint8), 0))
 
@@ -70,6 +76,21 @@ def _time_events() -> None:
     samples = view_velocities(0, 0, np.eye(4), 1.0, none, np.zeros((0, 1)), np.zeros((0, 1, 2, 1)), none, none, none)
     for frame in range(3):
         lag.add(samples, frame * 40_000_000, {0: np.zeros(3)})
+
+
+def _lose_a_part(lens: Lens, image: np.ndarray) -> None:
+    viewpoint = Viewpoint(lens.packed, np.eye(4), np.zeros((4, 4)), _SIDE_PX, _SIDE_PX)
+    corners = np.random.default_rng(0).normal(0, 0.02, (20, 3))
+    scene, means = build_scene([0], [hull_surface(corners, np.zeros(20), 1 / _FOCAL_PX)]), np.eye(1, 2 * PART_DOF, 2)
+    albums, pictures = Albums(), pictures_of([FrameView(0, 0, viewpoint, pyramid_of(image), 1.0)])
+    albums.keep([0])
+    remember(
+        albums.shelf, pictures, scene, means, 0, np.zeros(1, np.int64), np.ones(1, np.bool_), np.zeros(1, np.bool_)
+    )
+    last_seen(pair(albums.shelf, 0, pictures, scene, means, 0, True)[0])
+    albums.write(0, *albums.read(0))
+    compare_greys(np.zeros((7, LANES), np.float32), 1.0, means, viewpoint, image, 1.0, np.zeros((1, 6)))
+    slabs_of(corners, np.arange(1), np.eye(3), 1.0)
 
 
 def _carve_a_ball(lens: Lens) -> None:

@@ -119,7 +119,7 @@ class PoseSearch:
             return as_predicted
         starts = [(self.prior_mean, 1), (self.prior_mean, 2)]
         if not self._is_sure():  # after a long wait the part is as likely to be where it was last seen
-            starts.append((_last_seen(self.pairings), 2))
+            starts.append((last_seen(self.pairings), 2))
         for start, coarser in starts:
             if best and best.share > _GOOD_SHARE:
                 break
@@ -217,7 +217,7 @@ def _slackened(state_cov: np.ndarray, pixel_m: float, rigid_gain: float) -> np.n
 
 
 @kernel
-def _last_seen(pairings: list[Pairing]) -> np.ndarray:
+def last_seen(pairings: list[Pairing]) -> np.ndarray:
     """The pose in the newest of their stored pictures, at rest."""
     newest, mean = pairings[0].keyframe, np.zeros(2 * PART_DOF)
     for pairing in pairings:
