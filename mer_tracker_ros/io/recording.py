@@ -45,7 +45,7 @@ class Recording:
             if unsent:
                 yield from (replace(edge, arrival_ns=message.arrival_ns) for edge in unsent)
                 unsent = []
-            if isinstance(message, Frame | Depth):
+            if isinstance(message, (Frame, Depth)):
                 height, width = (message.image if isinstance(message, Frame) else message.depth_m).shape[:2]
                 if (height, width) != sizes[message.camera]:
                     at_s = (message.t_ns - self.start_ns) / NS_PER_S

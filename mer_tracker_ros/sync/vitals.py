@@ -7,7 +7,7 @@ from collections import deque
 import numpy as np
 
 from mer_tracker_ros.errors import InputError
-from mer_tracker_ros.jit import brief, lean
+from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S, Events
 from mer_tracker_ros.rig import Camera
 from mer_tracker_ros.sync.event_stream import EventStream
@@ -119,7 +119,7 @@ class Vitals:
             self.warn(f"untimely {what}", f"stamps its {what} {how}; if its clock differs, set late_ms in a rig file")
 
 
-@brief
+@lean
 def _count_pixels(counts: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
     """Among many events, a sample stands for all."""
     (height, width), stride = counts.shape, min(1 + len(x) // _COUNTED_AT_ONCE, _MAX_STRIDE)
