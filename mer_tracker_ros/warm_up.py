@@ -20,6 +20,7 @@ from mer_tracker_ros.tracking.matching.hinges import slabs_of
 from mer_tracker_ros.tracking.matching.keyframes import Albums, pictures_of, remember
 from mer_tracker_ros.tracking.matching.pose_search import last_seen, pair
 from mer_tracker_ros.tracking.matching.turn_search import compare_greys
+from mer_tracker_ros.tracking.mer.depth import DepthImage, reprojected
 from mer_tracker_ros.tracking.model.motion import PART_DOF
 from mer_tracker_ros.tracking.model.scene import build_scene
 from mer_tracker_ros.tracking.model.surface import hull_surface
@@ -63,6 +64,9 @@ def warm_up(rig: Rig, config: Config) -> None:
         _lose_a_part(lens, wall)
         eye = Eye(wall, 1.0, lens.packed, np.eye(4))
         plane_scores(eye, eye, np.ones((1, 3)), np.ones(3), np.ones(1))
+    if has_depth and "fusion" in learned:
+        viewpoint = Viewpoint(lens.packed, np.eye(4), np.zeros((4, 4)), _SIDE_PX, _SIDE_PX)
+        reprojected([DepthImage(0, viewpoint, np.ones(wall.shape, np.float32), 1)], viewpoint)
     if has_events and has_frames and rig.dimensions == 3:
         _time_events()
     if has_events:
