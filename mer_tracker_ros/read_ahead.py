@@ -1,12 +1,17 @@
-"""Running an iterator on a second thread."""
+"""Working ahead of an iterator's consumer, on another thread."""
 
 import sys
 import threading
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_MAX_BEGUN, _MAX_AHEAD = 8, 128
 
 
 def read_ahead(items: Iterator[_Item], count: int) -> Generator[_Item, None, None]:
@@ -37,3 +42,26 @@ def read_ahead(items: Iterator[_Item], count: int) -> Generator[_Item, None, Non
         may_go_on.put(False)
         if not sys.is_finalizing():
             thread.join()
+
+
+def with_slow_ones_begun(
+    items: Iterable[_Item], is_slow: Callable[[_Item], bool], work: Callable[[_Item], _Result]
+) -> Generator[tuple[_Item, "Future[_Result] | None"], None, None]:
+    """Each item in its turn. The work on the slow ones has been begun on another thread."""
+    ahead, begun = deque[tuple[_Item, "Future[_Result] | None"]](), 0
+    with ThreadPoolExecutor(1, "mer-tracker worker") as pool:
+        try:
+            for item in items:
+                ahead.append((item, future := pool.submit(work, item) if is_slow(item) else None))
+                begun += future is not None
+                while ahead and (_is_ready(ahead[0][1]) or begun > _MAX_BEGUN or len(ahead) > _MAX_AHEAD):
+                    begun -= ahead[0][1] is not None
+                    yield ahead.popleft()
+        except Exception:
+            yield from ahead
+            raise
+        yield from ahead
+
+
+def _is_ready(future: "Future[_Result] | None") -> bool:
+    return future is None or future.done()

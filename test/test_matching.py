@@ -5,6 +5,8 @@ import pytest
 from mer_tracker_ros.tracking.matching.event_images import slice_picture
 from mer_tracker_ros.tracking.matching.matcher import NO_BLUR, NO_WARP, match_patch, new_scratch
 from mer_tracker_ros.tracking.matching.solver import ROW, fit_motion
+from mer_tracker_ros.tracking.model.surface import heights_above, hull_surface
+from mer_tracker_ros.tracking.model.visibility import entry_distance
 
 
 def texture(seed):
@@ -84,3 +86,16 @@ def test_a_picture_of_events_is_their_clipped_count_smoothed(seed):
     picture = slice_picture((older + counts).astype(np.uint8), older.astype(np.uint8), *box)
     smoothed = cv2.filter2D(counts.clip(-4, 4).astype(float), -1, np.outer([1, 2, 1], [1, 2, 1]))
     np.testing.assert_array_equal(picture, 128 + smoothed[top:-1, left:-1])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rays_enter_a_hull_where_its_faces_say(seed):
+    rng = np.random.default_rng(seed)
+    surface = hull_surface(rng.normal(0, 0.1, (60, 3)), np.zeros(60), 0.002)
+    steps, hits = np.linspace(0, 2, 4001), 0
+    for origin, aim in zip(rng.normal(0, 2, (30, 3)), rng.normal(0, 0.15, (30, 3)), strict=True):
+        is_inside = heights_above(surface, origin + steps[:, None] * (aim - origin)) < 0
+        entry = entry_distance(surface.planes, 0, len(surface.planes), tuple(origin), tuple(aim - origin), 0.0)
+        assert entry == pytest.approx(steps[is_inside].min(initial=np.inf), abs=1e-3)
+        hits += is_inside.any()
+    assert 5 < hits < 30

@@ -335,8 +335,17 @@ def test_at_a_kilohertz_each_tick_has_new_events_and_the_tracks_stay_as_good(dep
     assert score_3d(truth, fast)["AJ"] > score_3d(truth, processed(depth_scene))["AJ"] - 2
 
 
-def test_twice_the_rate_gives_the_same_tracks_at_the_same_ticks(tiny_rig):
-    usual, twice = processed(tiny_rig), processed(tiny_rig, rate=300)
-    _, rows, twice_rows = np.intersect1d(usual.t_ns, twice.t_ns, return_indices=True)
+@pytest.mark.parametrize("rate", [300, 1050])
+def test_a_higher_rate_gives_the_same_tracks_at_the_same_ticks_and_new_evidence_between(tiny_rig, rate):
+    def without_spares(tick):
+        return replace(tick, steps=tuple(step for step in tick.steps if not getattr(step, "is_spare", False)))
+
+    usual, fast = processed(tiny_rig), processed(tiny_rig, rate=rate)
+    _, rows, fast_rows = np.intersect1d(usual.t_ns, fast.t_ns, return_indices=True)
     assert len(rows) > 40
-    np.testing.assert_allclose(twice.xyz[twice_rows], usual.xyz[rows], atol=1e-4)
+    np.testing.assert_allclose(fast.xyz[fast_rows], usual.xyz[rows], atol=1e-4)
+    coasting = processed(tiny_rig, without_spares, rate=rate)
+    is_fresh = np.nan_to_num(fast.velocity - coasting.velocity).any(axis=(1, 2))
+    is_moving = np.nan_to_num(fast.velocity).any(axis=(1, 2))
+    is_moving[fast_rows] = False
+    assert is_moving.sum() > 25 and is_fresh[is_moving].mean() > 0.8

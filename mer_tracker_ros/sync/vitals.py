@@ -21,7 +21,7 @@ _MAX_LEAD_NS = NS_PER_S // 10
 _IN_A_ROW = 4
 _HOT_WINDOW_NS, _MIN_HOT_WINDOW_NS = NS_PER_S // 2, NS_PER_S // 5
 _HOT_EVENTS_PER_S, _HOT_OVER_NEIGHBOURS, _MANY_HOT_SHARE = 100, 8, 0.001
-_COUNTED_AT_ONCE, _MAX_STRIDE = 4096, 7
+_MAX_COUNTED = 2_000_000  # events; among so many, only a very hot pixel matters
 _MANY_LOST_SHARE, _MANY_DROPPED_SHARE, _MANY = 0.01, 0.1, 5
 
 
@@ -59,7 +59,7 @@ class Vitals:
         self.faults: dict[str, str] = {}  # by kind
         self._window_ns = self._events_before_window = 0
         self._pixel_counts = np.zeros((camera.height, camera.width) if camera.has_events else (0, 0), np.uint16)
-        self._counted_ns = 0
+        self._counted_ns, self._is_counting = 0, True
 
     def warn(self, kind: str, text: str) -> None:
         if kind not in self.faults:
@@ -96,16 +96,17 @@ class Vitals:
         per_s = (self.events - self._events_before_window) * NS_PER_S / _RATE_WINDOW_NS
         if per_s > MAX_EVENTS_PER_S:
             raise InputError(f"camera {self.camera.name} sends over {MAX_EVENTS_PER_S:,} events per second, the limit")
-        if self._counted_ns < _HOT_WINDOW_NS:
+        if self._is_counting:
             _count_pixels(self._pixel_counts, events.x, events.y)
             self._counted_ns = t_ns - packets.first_ns
-            if self._counted_ns >= _HOT_WINDOW_NS:
+            self._is_counting = self._counted_ns < _HOT_WINDOW_NS and self.events < _MAX_COUNTED
+            if not self._is_counting:
                 hot = len(self.hot_pixels())
                 if hot > _MANY_HOT_SHARE * self._pixel_counts.size:
                     self.warn("hot", f"has {hot} hot pixels; mask them in its driver, or raise its thresholds")
 
     def hot_pixels(self) -> np.ndarray:
-        """[N, 2]: x and y of the pixels that fired steadily in the first half second while their neighbours did not."""
+        """[N, 2]: x and y of the pixels that fired steadily at the start while their neighbours did not."""
         least = _HOT_EVENTS_PER_S * max(self._counted_ns, _MIN_HOT_WINDOW_NS) // NS_PER_S
         found = np.empty((np.count_nonzero(self._pixel_counts >= min(least, 0xFFFF)), 2), np.int64)
         return found[: _find_hot(self._pixel_counts, min(least, 0xFFFF), found)]
@@ -121,11 +122,10 @@ class Vitals:
 
 @lean
 def _count_pixels(counts: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
-    """Among many events, a sample stands for all."""
-    (height, width), stride = counts.shape, min(1 + len(x) // _COUNTED_AT_ONCE, _MAX_STRIDE)
-    for n in range(0, len(x), stride):
+    height, width = counts.shape
+    for n in range(len(x)):
         if x[n] < width and y[n] < height:
-            counts[y[n], x[n]] = min(counts[y[n], x[n]] + stride, 0xFFFF)
+            counts[y[n], x[n]] += counts[y[n], x[n]] < 0xFFFF
 
 
 @lean

@@ -21,6 +21,7 @@ from mer_tracker_ros.io.bags.ros_types import COMPRESSED_IMAGE, EVENT_PACKET, IM
 from mer_tracker_ros.io.rigs.rig_file import CameraEntry
 from mer_tracker_ros.io.source import Span
 from mer_tracker_ros.messages import NS_PER_S, Message, Transform
+from mer_tracker_ros.read_ahead import with_slow_ones_begun
 from mer_tracker_ros.rig import Rig
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ _SAMPLE_NS = NS_PER_S // 25
 _MAX_WAIT_FOR_CAMERAS_NS = 3600 * NS_PER_S  # converters often write static messages at time zero
 _MAX_STATIC_MESSAGES = 1000
 _MAX_DAMAGED_AT_START = 10
+_LARGE_PICTURE_BYTES = 100_000
 _MAX_STAMP_LEAD_NS = NS_PER_S // 2
 
 
@@ -106,15 +108,21 @@ class BagSource:
         lenses = LensChanges(
             [self._by_name[c.name] for c in rig.cameras if c.lens and c.lens == self._published_lenses[c.name]]
         )
+
+        def decoded(record: Record, arrival_ns: int = 0) -> Message:
+            camera, kind = routes[record.topic]
+            return ros_messages.camera_message(record.message, camera.name, kind, colour, arrival_ns)
+
         with closing(self._opened.pop() if self._opened else BagFiles(self._parts)) as bag:
             # Until a camera has spoken, the record clock cannot be related to the stamps.
             waiting = list(bag.records(tf_topics, max(start_ns - _TF_LEAD_NS, 0), start_ns))
-            for record in bag.records([*routes, *tf_topics, *lenses.topics], start_ns, stop_ns + 1):
+            records = bag.records([*routes, *tf_topics, *lenses.topics], start_ns, stop_ns + 1)
+            for record, decoding in with_slow_ones_begun(records, _is_large_picture, decoded):
                 if record.topic in lenses.topics:
                     lenses.hear(record.topic, record.message)
                     continue
                 if record.topic in routes:
-                    camera, kind = routes[record.topic]
+                    _, kind = routes[record.topic]
                     stamp_ns = ros_messages.stamp_ns(record.message)
                     if stamp_ns == 0 and kind != "events":
                         unstamped[record.topic] += 1
@@ -134,7 +142,7 @@ class BagSource:
                 try:
                     arrival_ns = clock.arrival_ns(record.record_ns)
                     yield lenses.attached(
-                        ros_messages.camera_message(record.message, camera.name, kind, colour, arrival_ns)
+                        replace(decoding.result(), arrival_ns=arrival_ns) if decoding else decoded(record, arrival_ns)
                     )
                 except DamagedImageError as error:
                     if record.topic not in damaged_topics:
@@ -142,6 +150,11 @@ class BagSource:
                     damaged_topics.add(record.topic)
                 except InputError as error:
                     raise InputError(f"{record.topic}: {error}") from None
+
+
+def _is_large_picture(record: Record) -> bool:
+    """Smaller ones are decoded sooner than another thread could take them over."""
+    return hasattr(record.message, "format") and len(record.message.data) > _LARGE_PICTURE_BYTES
 
 
 def _stamps(records: Iterable[Record]) -> list[tuple[str, int, int]]:
