@@ -5,8 +5,8 @@ from scipy.spatial.transform import Rotation
 from mer_tracker_ros.tracking.fusion.fusion_3d import PART_DYNAMICS
 from mer_tracker_ros.tracking.fusion.history import HISTORY_NS
 from mer_tracker_ros.tracking.fusion.kalman_fusion import KalmanFusion
-from mer_tracker_ros.tracking.model.motion import JOLT_S, MEASURED, Dynamics, no_evidence
-from mer_tracker_ros.tracking.model.points import sample_points
+from mer_tracker_ros.tracking.model.motion import JOLT_S, MEASURED, Dynamics, no_evidence, nudge
+from mer_tracker_ros.tracking.model.points import place_points, sample_points
 
 PLAIN = Dynamics(np.zeros(2), np.zeros(2), np.zeros(2, np.int64), np.ones(1), np.ones(1), 0.0, 0.1, 1.0)
 
@@ -89,3 +89,19 @@ def test_a_spinning_part_turns_past_half_a_turn_and_hands_its_motion_down():
     arm = Rotation.from_rotvec(spin * 0.3).apply(point)
     np.testing.assert_allclose(xyz, [arm + np.array([0.3, 0, 0])] * 2, atol=1e-5)
     np.testing.assert_allclose(velocity, [np.cross(spin, arm) + rate[:3]] * 2, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_points_covariance_follows_from_its_parts(seed):
+    rng, kalman = np.random.default_rng(seed), started(PART_DYNAMICS)
+    for evidence in random_evidence(rng, 12):
+        kalman.update(evidence)
+    motion, local, part_of = kalman.estimate(evidence.t_ns), rng.normal(0, 0.1, (5, 3)), np.zeros(5, np.int64)
+    moved = np.tile(motion.mean, (12, 1))
+    for mean, change in zip(moved, 1e-6 * np.eye(12), strict=True):
+        nudge(mean, change)
+    steps = [place_points(mean[None], part_of, local) - place_points(motion.mean, part_of, local) for mean in moved]
+    jacobians = np.stack(steps, axis=-1) / 1e-6
+    cov = sample_points(motion, np.zeros(1, bool), np.zeros(1), part_of, local, np.zeros(5))[2]
+    expected = jacobians @ motion.cov[0, :12, :12] @ jacobians.swapaxes(1, 2)
+    np.testing.assert_allclose(cov, expected, atol=0.01 * cov.max())  # the filter is of first order in the strain

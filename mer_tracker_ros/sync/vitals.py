@@ -21,7 +21,7 @@ _MAX_LEAD_NS = NS_PER_S // 10
 _IN_A_ROW = 4
 _HOT_WINDOW_NS, _MIN_HOT_WINDOW_NS = NS_PER_S // 2, NS_PER_S // 5
 _HOT_EVENTS_PER_S, _HOT_OVER_NEIGHBOURS, _MANY_HOT_SHARE = 100, 8, 0.001
-_MAX_COUNTED = 2_000_000  # events; among so many, only a very hot pixel matters
+_MAX_COUNTED = 1_000_000  # events; among so many, only a very hot pixel matters
 _MANY_LOST_SHARE, _MANY_DROPPED_SHARE, _MANY = 0.01, 0.1, 5
 
 

@@ -4,7 +4,18 @@ import math
 
 import numpy as np
 
-from mer_tracker_ros.geometry.rigid import Affine, along, dot, inverted, map_direction, map_point, row_of, scaled
+from mer_tracker_ros.geometry.matrices import block, product
+from mer_tracker_ros.geometry.rigid import (
+    Affine,
+    along,
+    dot,
+    inverted,
+    map_direction,
+    map_point,
+    row_of,
+    scaled,
+    vector_at,
+)
 from mer_tracker_ros.jit import inlined, kernel, lean
 from mer_tracker_ros.sync.measurements import Viewpoint
 from mer_tracker_ros.tracking.model.motion import PART_DOF, Motion, point_jacobian, world_from_part
@@ -32,29 +43,35 @@ def place_points(means: np.ndarray, part_of: np.ndarray, local: np.ndarray) -> n
     return xyz
 
 
+@kernel
+def _carry(mean: np.ndarray, state_cov: np.ndarray, local: np.ndarray, velocity: np.ndarray, cov: np.ndarray) -> None:
+    """A part's rate and the covariance of its pose, for these points on it.
+
+    A point's Jacobian is a blend of those at the centre and at one unit along each axis, so only those are carried.
+    """
+    pose, jacobians = world_from_part(mean, 0.0), np.empty((4, 3, PART_DOF))
+    for k in range(4):
+        point_jacobian(pose, (1.0 * (k == 0), 1.0 * (k == 1), 1.0 * (k == 2)), jacobians[k])
+    stacked = jacobians.reshape(12, PART_DOF)
+    rates = product(stacked, mean[PART_DOF:].copy().reshape(PART_DOF, 1))
+    spreads = product(product(stacked, block(state_cov, 0, 0, PART_DOF, PART_DOF)), stacked.T.copy())
+    _blend(rates, spreads, local, velocity, cov)
+
+
 @lean
-def _carry(
-    mean: np.ndarray,
-    state_cov: np.ndarray,
-    local: np.ndarray,
-    jacobian: np.ndarray,
-    velocity: np.ndarray,
-    cov: np.ndarray,
-) -> None:
-    """A part's rate and the covariance of its pose, for these points on it."""
-    pose = world_from_part(mean, 0.0)
+def _blend(rates: np.ndarray, spreads: np.ndarray, local: np.ndarray, velocity: np.ndarray, cov: np.ndarray) -> None:
     for n in range(len(local)):
-        point_jacobian(pose, row_of(local, n), jacobian)
-        rate = x = y = z = 0.0, 0.0, 0.0
-        for i in range(PART_DOF):
-            column, spread = (jacobian[0, i], jacobian[1, i], jacobian[2, i]), (0.0, 0.0, 0.0)
-            for j in range(PART_DOF):
-                spread = along(spread, (jacobian[0, j], jacobian[1, j], jacobian[2, j]), state_cov[i, j])
-            rate = along(rate, column, mean[PART_DOF + i])
-            x, y, z = along(x, column, spread[0]), along(y, column, spread[1]), along(z, column, spread[2])
-        velocity[n, 0], velocity[n, 1], velocity[n, 2] = rate
-        for axis, row in enumerate((x, (x[1], y[1], y[2]), (x[2], y[2], z[2]))):
-            cov[n, axis, 0], cov[n, axis, 1], cov[n, axis, 2] = row
+        x, y, z = row_of(local, n)
+        shares = x, y, z, 1 - x - y - z
+        for axis in range(3):
+            rate, row = 0.0, (0.0, 0.0, 0.0)
+            for i in range(4):
+                rate += shares[i] * rates[3 * i + axis, 0]
+                for j in range(4):
+                    row = along(row, vector_at(spreads[3 * i + axis], 3 * j), shares[i] * shares[j])
+            velocity[n, axis] = rate
+            for other in range(axis + 1):
+                cov[n, axis, other] = cov[n, other, axis] = row[other]
 
 
 @kernel
@@ -67,12 +84,12 @@ def sample_points(
     sigma_m: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Positions, velocities and covariances, as float32. A part that `is_still` adds only its drift."""
-    count, jacobian, end = len(part_of), np.empty((3, PART_DOF)), 0
+    count, end = len(part_of), 0
     velocity, cov = np.zeros((count, 3), np.float32), np.zeros((count, 3, 3), np.float32)
     while end < count:
         part, first, end = part_of[end], end, run_end(part_of, end)
         if not is_still[part]:
-            _carry(motion.mean[part], motion.cov[part], local[first:end], jacobian, velocity[first:], cov[first:])
+            _carry(motion.mean[part], motion.cov[part], local[first:end], velocity[first:], cov[first:])
     for n in range(count):
         for axis in range(3):
             cov[n, axis, axis] += drift_m[part_of[n]] ** 2 + sigma_m[n] ** 2
