@@ -154,6 +154,13 @@ def test_a_lone_video_keeps_its_own_times(videos):
         open_recording(videos / "text.mp4")
 
 
+def test_reading_fewer_cameras_keeps_the_span_of_all(videos):
+    recording = open_recording(videos / "rig.yaml", start_s=0.1005)
+    times_ns = [one.t_ns for one in recording.messages() if isinstance(one, Frame) and one.camera == "side"]
+    alone = [one.t_ns for one in recording.messages(cameras=recording.rig.cameras[1:]) if isinstance(one, Frame)]
+    assert alone == times_ns and len(alone) == 3
+
+
 def test_videos_get_their_times_and_calibration(videos):
     recording = open_recording(videos, rig_file=videos / "rig.yaml", start_s=0.15)
     positions = [camera.world_from_camera[:3, 3] for camera in recording.rig.cameras]

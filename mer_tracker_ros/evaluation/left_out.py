@@ -57,14 +57,10 @@ def _views(recording: Recording, name: str) -> Iterator[View]:
     camera, views = recording.rig.cameras[index], Views(recording.rig)
     if not camera.has_frames:
         raise InputError(f"camera {name} has no frames to check the tracks against")
-    for message in decoded(recording.messages(depth=False), [camera]):
+    for message in decoded(recording.messages(depth=False, cameras=[camera]), [camera]):
         if isinstance(message, Transform):
             views.add(message)
-        elif (
-            isinstance(message, Frame)
-            and message.camera == name
-            and (view := views.at(index, message.t_ns, message.image))
-        ):
+        elif isinstance(message, Frame) and (view := views.at(index, message.t_ns, message.image)):
             yield view
 
 

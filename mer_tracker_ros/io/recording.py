@@ -19,7 +19,7 @@ from mer_tracker_ros.io.rigs.rig_file import BAG_KEYS, FILE_KEYS, RIG_FILE_SUFFI
 from mer_tracker_ros.io.source import FoundCamera, Source, Span
 from mer_tracker_ros.messages import NS_PER_S, Depth, Frame, Message, Transform
 from mer_tracker_ros.names import split_names
-from mer_tracker_ros.rig import Rig
+from mer_tracker_ros.rig import Camera, Rig
 
 _MAX_SPAN_S = 1e9
 
@@ -35,13 +35,17 @@ class Recording:
     _source: Source = field(repr=False)
     _static_transforms: list[Transform] = field(repr=False)
 
-    def messages(self, colour: bool = False, depth: bool = True) -> Iterator[Message]:
-        """Streams the span in order of arrival, static transforms first. Frames are grey, or BGR with `colour`."""
+    def messages(
+        self, colour: bool = False, depth: bool = True, cameras: Iterable[Camera] | None = None
+    ) -> Iterator[Message]:
+        """Streams the span in order of arrival, static transforms first. Frames are grey, or BGR with `colour`.
+
+        Leaving out `depth`, or some of the rig's `cameras`, saves decoding them.
+        """
         sizes = {camera.name: (camera.height, camera.width) for camera in self.rig.cameras}
-        rig, unsent = self.rig, self._static_transforms
-        if not depth:
-            rig = replace(rig, cameras=tuple(replace(camera, has_depth=False) for camera in rig.cameras))
-        for message in self._source.messages(rig, colour):
+        wanted = (replace(camera, has_depth=camera.has_depth and depth) for camera in cameras or self.rig.cameras)
+        unsent = self._static_transforms
+        for message in self._source.messages(replace(self.rig, cameras=tuple(wanted)), colour):
             if unsent:
                 yield from (replace(edge, arrival_ns=message.arrival_ns) for edge in unsent)
                 unsent = []

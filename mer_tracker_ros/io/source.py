@@ -79,5 +79,5 @@ class Source(Protocol):
         ...
 
     def messages(self, rig: Rig, colour: bool) -> Iterator[Message]:
-        """The span's messages of these cameras, and moving transforms, in order of arrival."""
+        """That span's messages of these cameras, which may be fewer, and moving transforms, in order of arrival."""
         ...

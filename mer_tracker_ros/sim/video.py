@@ -10,6 +10,7 @@ import numpy as np
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.arrival import in_order_of_arrival
+from mer_tracker_ros.io.files.frame_files import Video
 from mer_tracker_ros.io.recording import open_recording
 from mer_tracker_ros.io.rigs.rig_file import RIG_FILE_SUFFIXES
 from mer_tracker_ros.messages import NS_PER_S, Frame, Message
@@ -23,7 +24,7 @@ from mer_tracker_ros.sim.textures import GAMMA, LUMA_BGR
 
 MAX_VIDEO_S = 1800  # libcaer's clock would wrap soon after
 _MIN_RATE_RATIO = 1.9
-_STAMP_ROUNDING_S = 0.001
+_STAMP_ROUNDING_NS = 1_000_000
 _READOUT_NS = 3_000_000
 _LINEAR = ((np.arange(256) / 255) ** GAMMA).astype(np.float32)
 
@@ -57,28 +58,23 @@ def _frames_of(path: Path, name: str) -> Iterator[Frame]:
 def _open_video(path: Path, fps: float | None) -> tuple[Camera, Iterator[Frame]]:
     if not path.is_file():
         raise InputError(f"the video {path} does not exist")
-    video = cv2.VideoCapture(str(path.absolute()))
-    is_read, first = video.read()
-    if not is_read:
-        raise InputError(f"{path} is not a video that can be read")
-    file_fps, count = video.get(cv2.CAP_PROP_FPS), video.get(cv2.CAP_PROP_FRAME_COUNT)
-    first_s = video.get(cv2.CAP_PROP_POS_MSEC) / 1000
-    true_fps = file_fps if fps is None else fps
+    video = Video(path, None)
+    true_fps = video.rate_hz if fps is None else fps
     if not 1 <= true_fps <= 1e6:
         raise InputError(f"{path}: the frame rate must be 1 to 1,000,000 a second, not {true_fps:g}")
-    _check_length(path, count / true_fps)
+    _check_length(path, video.count / true_fps)
+    stamps_ns = video.own_times_ns()
 
     def frames() -> Iterator[Frame]:
-        number, t_ns, image = 0, 0, first
-        while image is not None:
-            yield Frame("video", t_ns, image)
-            number, image = number + 1, video.read()[1]
+        t_ns = -1000
+        for number, image in video.images(range(len(stamps_ns)), colour=True):
+            even_ns = round(NS_PER_S * (number / true_fps))
             # Phones vary their rate, so the file's own stamps count unless the true rate was given.
-            stamp_s = video.get(cv2.CAP_PROP_POS_MSEC) / 1000 - first_s
-            is_uneven = fps is None and stamp_s > 0 and abs(stamp_s - number / true_fps) > _STAMP_ROUNDING_S
-            t_ns = max(t_ns + 1000, round(NS_PER_S * (stamp_s if is_uneven else number / true_fps)))
+            is_uneven = fps is None and abs(stamps_ns[number] - even_ns) > _STAMP_ROUNDING_NS
+            t_ns = max(t_ns + 1000, stamps_ns[number] if is_uneven else even_ns)
+            yield Frame("video", t_ns, image)
 
-    return Camera("video", first.shape[1], first.shape[0], frame_id="video_optical_frame", has_frames=True), frames()
+    return Camera("video", *video.size, frame_id="video_optical_frame", has_frames=True), frames()
 
 
 def _check_length(path: Path, length_s: float) -> None:
@@ -100,7 +96,7 @@ def _convert(camera: Camera, frames: Iterator[Frame], spec: SceneSpec) -> tuple[
     rng, shape = spec.rng(f"events/{camera.name}"), (camera.height, camera.width)
     sensor = EventSensor(camera.name, spec.events, spec.light, rng, shape)
     driver = EventDriver(camera, spec.events, spec.rng(f"driver/{camera.name}"), head[0].t_ns)
-    events = (sensor.see(frame.t_ns, _LINEAR[frame.image] @ LUMA_BGR) for frame in for_events)
+    events = (sensor.see(frame.t_ns, cv2.LUT(frame.image, _LINEAR) @ LUMA_BGR) for frame in for_events)
     return driver.packets(events), _blurred(camera.name, for_frames, head[0].t_ns, source_hz, spec, driver)
 
 
@@ -114,9 +110,9 @@ def _blurred(
 
     for _, period in groupby(frames, lambda frame: (frame.t_ns - opens_ns) * spec.frames.rate_hz // NS_PER_S):
         first = next(period)
-        total, offsets_ns = _LINEAR[first.image], [0]
+        total, offsets_ns = cv2.LUT(first.image, _LINEAR), [0]
         for frame in islice(period, per_exposure - 1):
-            total += _LINEAR[frame.image]
+            total = total + cv2.LUT(frame.image, _LINEAR)
             offsets_ns.append(frame.t_ns - first.t_ns)
         image = develop(total / (GAIN * len(offsets_ns)), spec.frames, spec.light, rng)
         stamp_ns = driver.frame_stamp_ns(first.t_ns + sum(offsets_ns) // len(offsets_ns))

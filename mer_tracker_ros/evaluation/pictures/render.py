@@ -74,20 +74,21 @@ def render_pictures(
         rig.names[0] if rig.dimensions == 2 else rig.frame,
     ):
         raise InputError(f"the tracks are {header.dimensions}D in {header.frame}; open the recording in the same way")
-    shown = [rig.cameras[rig.index(name)] for name in cameras or rig.names]
+    shown = [rig.cameras[rig.index(name)] for name in dict.fromkeys(cameras or rig.names)]
     frame_tiles = {camera.name: FrameTile(camera) for camera in shown if camera.has_frames}
     event_tiles = {camera.name: EventTile(camera) for camera in shown if camera.has_events}
     tiles, views = [*frame_tiles.values(), *event_tiles.values(), *_gaussian_tiles(recording, header)], Views(rig)
-    messages = read_ahead(decoded(recording.messages(colour=True, depth=False), shown), _MESSAGES_AHEAD)
-    mosaic, arrived_ns = _Mosaic(recording, tiles, views), recording.start_ns
+    messages = read_ahead(decoded(recording.messages(colour=True, depth=False, cameras=shown), shown), _MESSAGES_AHEAD)
+    mosaic, read_ns = _Mosaic(recording, tiles, views), recording.start_ns
     for t_ns, recent in _moments(recording, tracks, speed * NS_PER_S / VIDEO_FPS):
-        while arrived_ns <= t_ns + _PATIENCE_NS and (message := next(messages, None)) is not None:
-            arrived_ns = message.arrival_ns or arrived_ns
+        while read_ns <= t_ns + _PATIENCE_NS and (message := next(messages, None)) is not None:
             if isinstance(message, Transform):
                 views.add(message)
-            elif isinstance(message, Frame) and message.camera in frame_tiles:
+            elif isinstance(message, Frame):
+                read_ns = message.t_ns
                 frame_tiles[message.camera].add(message.t_ns, message.image, t_ns)
-            elif isinstance(message, Events) and message.camera in event_tiles:
+            elif isinstance(message, Events) and len(message.t_ns):
+                read_ns = message.t_ns.item(-1)
                 event_tiles[message.camera].add(message, t_ns)
         yield mosaic.at(t_ns, recent)
 

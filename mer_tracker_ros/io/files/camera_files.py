@@ -78,7 +78,7 @@ class FilesSource:
         self._tables: dict[Path, Stamps] = {}
         self._used: set[Path] = set()
         self._streams: dict[str, list[_Frames | _Events]] = {}
-        self._spans_ns: dict[tuple[str, ...], tuple[int, int]] = {}  # by the cameras chosen
+        self._span_ns = 0, 0
         for name, entry in settings.cameras.items():
             late_ns = round((entry.late_ms or 0) * 1e6)
             if (entry.video and entry.images) or not entry.has_files:
@@ -97,23 +97,22 @@ class FilesSource:
             self.cameras.append(camera)
 
     def span_ns(self, rig: Rig) -> tuple[int, int]:
-        if (chosen := tuple(rig.names)) not in self._spans_ns:
-            streams = [(name, stream) for name in rig.names for stream in self._streams[name]]
-            first_ns = min(stream.first_ns for _, stream in streams)
-            later, later_ns = max(((name, stream.first_ns) for name, stream in streams), key=lambda pair: pair[1])
-            enough_ns = self._span.end_ns and max(first_ns + self._span.end_ns, later_ns)
-            lasts_ns = [(stream.last_ns(enough_ns), name) for name, stream in streams]
-            if (ended := min(lasts_ns))[0] < later_ns:
-                raise InputError(
-                    f"camera {ended[1]} ends at {seconds_text(ended[0])} s, before {later} begins at "
-                    f"{seconds_text(later_ns)} s; put their clocks together with late_ms in the rig file"
-                )
-            self._spans_ns[chosen] = self._span.within(first_ns, max(lasts_ns)[0])
-        return self._spans_ns[chosen]
+        streams = [(name, stream) for name in rig.names for stream in self._streams[name]]
+        first_ns = min(stream.first_ns for _, stream in streams)
+        later, later_ns = max(((name, stream.first_ns) for name, stream in streams), key=lambda pair: pair[1])
+        enough_ns = self._span.end_ns and max(first_ns + self._span.end_ns, later_ns)
+        lasts_ns = [(stream.last_ns(enough_ns), name) for name, stream in streams]
+        if (ended := min(lasts_ns))[0] < later_ns:
+            raise InputError(
+                f"camera {ended[1]} ends at {seconds_text(ended[0])} s, before {later} begins at "
+                f"{seconds_text(later_ns)} s; put their clocks together with late_ms in the rig file"
+            )
+        self._span_ns = self._span.within(first_ns, max(lasts_ns)[0])
+        return self._span_ns
 
     def messages(self, rig: Rig, colour: bool) -> Iterator[Message]:
         return in_order_of_arrival(
-            stream.messages(camera, *self.span_ns(rig), colour)
+            stream.messages(camera, *self._span_ns, colour)
             for camera in rig.cameras
             for stream in self._streams[camera.name]
         )

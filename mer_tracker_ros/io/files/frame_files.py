@@ -30,6 +30,7 @@ class Video:
             is_read, image = video.read()
             if not is_read:
                 raise InputError(f"{path} is not a video that can be read")
+            self.rate_hz = video.get(cv2.CAP_PROP_FPS)
             self.count = round(video.get(cv2.CAP_PROP_FRAME_COUNT))
             if expected_count not in (None, self.count):  # some containers only estimate it
                 self.count = 1 + sum(iter(video.grab, False))
@@ -39,16 +40,15 @@ class Video:
         """From the first frame to the first after `enough_ns`, by the container's stamps or else its frame rate."""
         stamps_ms: list[float] = []
         with self._opened() as video:
-            rate_hz = video.get(cv2.CAP_PROP_FPS)
             while video.grab():
                 stamps_ms.append(video.get(cv2.CAP_PROP_POS_MSEC))
                 if enough_ns is not None and 1e6 * (stamps_ms[-1] - stamps_ms[0]) > enough_ns:
                     break
         times_ms = np.array(stamps_ms)
         if (np.diff(times_ms) <= 0).any():
-            if not rate_hz > 0:
+            if not self.rate_hz > 0:
                 raise InputError(f"{self._path} does not say when its frames were taken; give timestamps in a rig file")
-            times_ms = np.arange(len(times_ms)) * 1000 / rate_hz
+            times_ms = np.arange(len(times_ms)) * 1000 / self.rate_hz
         return [round(1e6 * (t_ms - times_ms[0])) for t_ms in times_ms]
 
     def images(self, wanted: range, colour: bool) -> Iterator[tuple[int, np.ndarray]]:
