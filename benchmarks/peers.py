@@ -7,6 +7,7 @@ import gc
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -21,6 +22,11 @@ from mer_tracker_ros.io.queries import read_queries
 REPEATS = 9
 
 
+def arrays_of(decoder, data):
+    events = decoder.feed(data)
+    return events.t, events.x, events.y, events.p
+
+
 def plain_script(bag, rig, queries):
     """Reads, decodes and follows every query in every frame camera. It neither uses the events nor triangulates."""
     xyz, decoders, earlier = np.array([query.position for query in queries]), {}, {}
@@ -32,7 +38,7 @@ def plain_script(bag, rig, queries):
             if connection.msgtype.endswith("EventPacket"):
                 if name not in decoders:
                     decoders[name] = evt3.Decoder(message.width, message.height)
-                decoders[name].feed(message.events.tobytes())
+                arrays_of(decoders[name], message.events.tobytes())
                 continue
             image = cv2.imdecode(message.data, cv2.IMREAD_GRAYSCALE)
             if name in earlier:
@@ -81,7 +87,7 @@ def main(bag, queries):
         median_seconds(
             {
                 f"{label}: ours": lambda pieces=pieces: feed_all(EventDecoder("evt3", *size).decode, pieces),
-                f"{label}: evt3": lambda pieces=pieces: feed_all(evt3.Decoder(*size).feed, pieces),
+                f"{label}: evt3": lambda pieces=pieces: feed_all(partial(arrays_of, evt3.Decoder(*size)), pieces),
             }
         )
 

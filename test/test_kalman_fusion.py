@@ -8,12 +8,13 @@ from mer_tracker_ros.tracking.fusion.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.model.motion import JOLT_S, MEASURED, Dynamics, no_evidence, nudge
 from mer_tracker_ros.tracking.model.points import place_points, sample_points
 
-PLAIN = Dynamics(np.zeros(2), np.zeros(2), np.zeros(2, np.int64), np.ones(1), np.ones(1), 0.0, 0.1, 1.0)
+PLAIN = Dynamics(np.zeros(12), np.zeros(12), np.zeros(12, np.int64), np.ones(1), np.ones(1), 0.0, 0.1, 1.0)
 
 
 def measurement(t_ns, on_rate, value, information):
-    evidence = no_evidence(int(t_ns), bool(on_rate), 1, len(value))
-    evidence.kind[0], evidence.around[0], evidence.information[0] = MEASURED, value, information
+    """Of the first few numbers of the pose or its rate."""
+    evidence, dof = no_evidence(int(t_ns), bool(on_rate), 1), len(value)
+    evidence.kind[0], evidence.around[0, :dof], evidence.information[0, :dof, :dof] = MEASURED, value, information
     return evidence
 
 
@@ -44,10 +45,11 @@ def test_equals_the_textbook_filter_at_uneven_times(seed):
         )
         mean, cov = step @ mean, step @ cov @ step.T + 50 * noise
         sees = np.eye(4)[2:] if evidence.on_rate else np.eye(4)[:2]
-        gain = cov @ sees.T @ np.linalg.inv(sees @ cov @ sees.T + np.linalg.inv(evidence.information[0]))
-        mean, cov = mean + gain @ (evidence.around[0] - sees @ mean), cov - gain @ sees @ cov
-    np.testing.assert_allclose(kalman.estimate(t_ns).mean[0], mean, atol=1e-10)
-    np.testing.assert_allclose(kalman.estimate(t_ns).cov[0], cov, atol=1e-10)
+        gain = cov @ sees.T @ np.linalg.inv(sees @ cov @ sees.T + np.linalg.inv(evidence.information[0, :2, :2]))
+        mean, cov = mean + gain @ (evidence.around[0, :2] - sees @ mean), cov - gain @ sees @ cov
+    found, rows = kalman.estimate(t_ns), [0, 1, 12, 13]
+    np.testing.assert_allclose(found.mean[0, rows], mean, atol=1e-10)
+    np.testing.assert_allclose(found.cov[0][np.ix_(rows, rows)], cov, atol=1e-10)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -70,7 +70,7 @@ class EventPatchTracker:
     def measure(self, step: EventStep, outlook: Outlook, with_velocities: bool = False) -> Evidence:
         scene, prior, resting, rest_pose, wanted, effort = outlook
         parts, samples = len(resting), round(_SAMPLES * effort)
-        evidence = no_evidence(step.t_ns, True, parts, PART_DOF)
+        evidence = no_evidence(step.t_ns, True, parts)
         evidence.kind[resting & wanted], evidence.around[:] = AT_REST, rest_pose
         rows, inliers = np.empty((parts, samples * len(step.views), 2, ROW)), np.zeros(parts, np.int64)
         unsettled = wanted.copy()

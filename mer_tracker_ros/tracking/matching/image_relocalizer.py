@@ -172,9 +172,7 @@ def _handed_down(keyframe: Keyframe, alone: Scene, centre: np.ndarray) -> Keyfra
 
 
 def _no_findings(t_ns: int, parts: int) -> Findings:
-    return Findings(
-        no_evidence(t_ns, False, parts, PART_DOF), np.full(parts, np.nan), np.zeros(parts, np.bool_), {}, {}, []
-    )
+    return Findings(no_evidence(t_ns, False, parts), np.full(parts, np.nan), np.zeros(parts, np.bool_), {}, {}, [])
 
 
 @kernel

@@ -27,6 +27,7 @@ _ANCHOR_FLOOR_PX, _LATEST_FLOOR_PX = 0.3, 0.35
 _INDEPENDENT_MATCHES = 70.0
 # So that a confident prediction cannot overrule the frames: in pixels, and in radians and strain.
 _PLACE_SLACK_PX, _SHAPE_SLACK = 3.0, np.repeat([0, 0.05, 1e-3], [3, 3, 6])
+_LATEST_SAY = 2.5  # in the share that agrees, a patch of the latest picture stands for up to this many
 _ANCHORED_SHARE = 0.35
 _SURE_PX = 8.0
 _AS_PREDICTED_PX = 3.0
@@ -188,15 +189,17 @@ def _sighting(
     cov, offset = _slackened(prior[1], prior[2], prior[3]), pose_offset(prior[0], around)
     fit, mean = fit_motion(matches.rows, cov, offset, _INDEPENDENT_MATCHES), around.copy()
     nudge(mean, fit.change)
-    is_anchored, moved2, turned2 = False, 0.0, 0.0
-    for n in range(len(spans)):
+    is_anchored, agreeing, asked, moved2, turned2 = False, 0.0, 4.0, 0.0, 0.0  # a handful can all agree by chance
+    for n, (_, _, _, shared, is_anchor) in enumerate(pairings):
         for match in range(spans[n, 0], spans[n, 1]):
             spans[n, 3] += fit.chi2[match] < INLIER_CHI2
-        is_anchored |= pairings[n].is_anchor and spans[n, 3] > _ANCHORED_SHARE * (spans[n, 2] + 4)
+        is_anchored |= is_anchor and spans[n, 3] > _ANCHORED_SHARE * (spans[n, 2] + 4)
+        say = min(min(len(shared), samples[0]) / spans[n, 2], _LATEST_SAY)
+        agreeing, asked = agreeing + say * spans[n, 3], asked + say * spans[n, 2]
     for i in range(PART_DOF):
         moved2, turned2 = moved2 + (i < 3) * fit.change[i] ** 2, turned2 + (i >= 3) * fit.change[i] ** 2
     shift_m = math.sqrt(moved2) + math.sqrt(turned2) * scene.radius_m[part] / 2
-    share = fit.inliers / (tried_count + 4) * (fit.inliers >= MIN_INLIERS)  # a handful can all agree by chance
+    share = agreeing / asked * (fit.inliers >= MIN_INLIERS)
     return Sighting(share, is_anchored, shift_m, around, mean, matches, fit, tried[:tried_count], spans)
 
 

@@ -1,7 +1,7 @@
 """The motion state of parts, and the Kalman steps on it.
 
-A state is a pose followed by its rate. A 2D point's pose is its pixel. A 3D part's has twelve numbers: the
-centre, a rotation vector, and a symmetric strain (xx, yy, zz, xy, xz, yz) in the part's own axes, so that
+A state is a pose followed by its rate. A pose has twelve numbers: the centre, a rotation vector, and a symmetric
+strain (xx, yy, zz, xy, xz, yz) in the part's own axes, so that
 world = centre + rotation (identity + strain) point. Rotation errors and rates are about the world's axes.
 """
 
@@ -90,8 +90,8 @@ class Evidence(NamedTuple):
     jump: np.ndarray  # [P, 2 dof], a change of state that was seen but not expected; the filter makes room for it
 
 
-def no_evidence(t_ns: int, on_rate: bool, parts: int, dof: int) -> Evidence:
-    kind = np.zeros(parts, np.int64)
+def no_evidence(t_ns: int, on_rate: bool, parts: int) -> Evidence:
+    kind, dof = np.zeros(parts, np.int64), PART_DOF
     return Evidence(
         t_ns,
         on_rate,
@@ -159,28 +159,25 @@ def recentred(motion: Motion, centres: np.ndarray) -> Motion:
 @lean
 def nudge(mean: np.ndarray, change: np.ndarray) -> None:
     """Add an error vector, which may cover the pose alone."""
-    is_part = len(mean) == 2 * PART_DOF
-    rotation = chained(vector_at(change, 3), vector_at(mean, 3)) if is_part else (0.0, 0.0, 0.0)
+    rotation = chained(vector_at(change, 3), vector_at(mean, 3))
     for i in range(len(change)):
         mean[i] += change[i]
-    if is_part:
-        mean[3], mean[4], mean[5] = rotation
+    mean[3], mean[4], mean[5] = rotation
 
 
 @kernel
 def pose_offset(mean: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """The error vector that takes the pose of `origin` to that of `mean`."""
-    offset = np.empty(len(mean) // 2)
-    for i in range(len(offset)):
+    offset = np.empty(PART_DOF)
+    for i in range(PART_DOF):
         offset[i] = mean[i] - origin[i]
-    if len(offset) == PART_DOF:
-        offset[3], offset[4], offset[5] = chained(vector_at(mean, 3), scaled(vector_at(origin, 3), -1.0))
+    offset[3], offset[4], offset[5] = chained(vector_at(mean, 3), scaled(vector_at(origin, 3), -1.0))
     return offset
 
 
 @kernel
 def _predict(motion: Motion, part: int, dt_s: float, dynamics: Dynamics) -> None:
-    mean, cov, dof, span_s = motion.mean[part], motion.cov[part], len(dynamics.group), abs(dt_s)
+    mean, cov, dof, span_s = motion.mean[part], motion.cov[part], PART_DOF, abs(dt_s)
     change = np.empty(2 * dof)
     for i in range(dof):
         j = dof + i
@@ -209,7 +206,7 @@ def _predict(motion: Motion, part: int, dt_s: float, dynamics: Dynamics) -> None
 def _correct(mean: np.ndarray, cov: np.ndarray, evidence: Evidence, part: int) -> np.ndarray:
     """Returns the change that it made."""
     around, information = evidence.around[part], evidence.information[part]
-    dof = len(around)
+    dof = PART_DOF
     first = dof if evidence.on_rate else 0
     offset = pose_offset(mean, around)
     if evidence.on_rate:
@@ -240,7 +237,7 @@ def _correct(mean: np.ndarray, cov: np.ndarray, evidence: Evidence, part: int) -
 @lean
 def _adapt(motion: Motion, part: int, change: np.ndarray, dt_s: float, dynamics: Dynamics) -> None:
     """In a filter whose noise is right, the squared corrections of the rate add up to that noise."""
-    dof = len(dynamics.group)
+    dof = PART_DOF
     span_s = max(dynamics.memory_s, 3 * dt_s)
     for group in range(len(dynamics.min_agility)):
         shown, members = 0.0, 0
@@ -270,8 +267,7 @@ def predicted(motion: Motion, t_ns: int, dynamics: Dynamics) -> Motion:
 @kernel
 def updated(motion: Motion, evidence: Evidence, dynamics: Dynamics) -> Motion:
     """Parts that the evidence says nothing of, or that were born after it, keep their state and its time."""
-    out = _copy(motion)
-    dof = evidence.around.shape[1]
+    out, dof = _copy(motion), PART_DOF
     for part in range(len(evidence.kind)):
         dt_s = (evidence.t_ns - out.t_ns[part]) * 1e-9
         if evidence.kind[part] == NOTHING or dt_s < 0:
