@@ -21,7 +21,7 @@ from mer_tracker_ros.tracking.model.visibility import visible_surfels
 from mer_tracker_ros.tracking.self_calibration.event_lag import SAMPLE_SIZE, view_velocities
 
 _SLICE_S = 1 / SLICES_PER_S
-_SAMPLES = 20  # per part and view
+_SAMPLES = 24  # per part and view
 _OCCLUDER_MARGIN, _RESTING_MARGIN = 0.05, 0.5  # the edge of a passing object must not wake a resting part
 _MIN_TRUST = 0.35
 _ENOUGH_ACTIVITY, _MIN_ACTIVITY = 0.35, 0.08

@@ -44,7 +44,7 @@ class _Effort(NamedTuple):
     measures_tilt: bool
 
 
-_NEAR, _WIDE, _FINAL = _Effort(24, 24, 6, 1.0, False), _Effort(24, 24, 10, 1.0, False), _Effort(48, 12, 6, 0.7, True)
+_NEAR, _WIDE, _FINAL = _Effort(24, 24, 6, 1.0, False), _Effort(24, 24, 10, 1.0, False), _Effort(56, 16, 6, 0.7, True)
 
 
 class Pairing(NamedTuple):
