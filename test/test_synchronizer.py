@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mer_tracker_ros import Camera, Config, Events, Frame, InputError, Lens, Rig, Transform
-from mer_tracker_ros.sync.measurements import EventStep, FrameStep
+from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, in_order
 from mer_tracker_ros.sync.synchronizer import Synchronizer
 
 MS = 1_000_000
@@ -90,3 +90,8 @@ def test_a_gap_of_days_is_skipped():
 def test_bad_messages_are_refused_with_the_cause(message, cause):
     with pytest.raises(InputError, match=cause):
         ticks_of([message])
+
+
+def test_depth_comes_after_the_frames_of_its_moment():
+    depth, frames, later = DepthView(0, 1000, None, None), FrameStep(1200, ()), EventStep(3_000_000, ())
+    assert [type(step) for step in in_order([later, depth, frames])] == [FrameStep, DepthView, EventStep]

@@ -1,5 +1,6 @@
 """What the synchronizer hands to the stages. Cameras are indices into the rig; nothing here is changed later."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -77,12 +78,15 @@ class DepthView:
     depth_m: np.ndarray
 
 
+Step = EventStep | FrameStep | DepthView
+
+
 @dataclass(frozen=True, slots=True)
 class Tick:
     """Everything that the sample at `t_ns` may use and has not been handed over yet, in time order."""
 
     t_ns: int
-    steps: tuple[EventStep | FrameStep | DepthView, ...]
+    steps: tuple[Step, ...]
     viewpoints: tuple[Viewpoint | None, ...]  # per camera; None while it is silent or has no pose
     ahead: tuple[FrameView, ...] = ()  # frames that have arrived, but whose stamps put them in a later tick
     is_hurried: bool = False  # in 3D, its tracks come from its events alone, and its images are matched afterwards
@@ -92,6 +96,11 @@ class Tick:
     def puts_off_images(self) -> bool:
         """Without events, even a hurried tick needs its images."""
         return self.is_hurried and any(isinstance(step, EventStep) for step in self.steps)
+
+
+def in_order(steps: Iterable[Step]) -> list[Step]:
+    """By time, with depth after the frames of its moment: they search widely, and depth is only read off."""
+    return sorted(steps, key=lambda step: step.t_ns + TOGETHER_NS * isinstance(step, DepthView))
 
 
 def pyramid_of(image: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -24,6 +24,7 @@ from mer_tracker_ros.sync.measurements import (
     FrameView,
     Tick,
     Viewpoint,
+    in_order,
     pyramid_of,
 )
 from mer_tracker_ros.sync.slicer import phases_of, slice_start_ns
@@ -143,7 +144,7 @@ class Synchronizer:
         while (t_ns := self._next_tick_ns) is not None and t_ns < end_ns:
             self.decode_held()
             self._set_next_tick(self._next_tick + 1)
-            steps = sorted([*self._event_steps(t_ns), *self._image_steps(t_ns)], key=lambda step: step.t_ns)
+            steps = in_order([*self._event_steps(t_ns), *self._image_steps(t_ns)])
             viewpoints = tuple(
                 self._viewpoints.at(i, t_ns) if t_ns - self._heard_ns.get(i, t_ns) < _SILENT_NS else None
                 for i in range(len(self._rig.cameras))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView, Tick
+from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView, Step, Tick
 from mer_tracker_ros.tracking.fusion.fusion_3d import PART_DYNAMICS, Fusion3D
 from mer_tracker_ros.tracking.fusion.kalman_fusion import KalmanFusion
 from mer_tracker_ros.tracking.fusion.regrouping import regroup
@@ -101,7 +101,7 @@ class Follower:
             step, kind = FrameStep(view.t_ns, (view,)), np.full(count, NOTHING)
             self.relocalizer.remember(step, table.scene, then, kind, np.zeros(count, np.bool_), first_part)
 
-    def catch_up(self, steps: Iterable[EventStep | FrameStep | DepthView], first_part: int) -> None:
+    def catch_up(self, steps: Iterable[Step], first_part: int) -> None:
         """For parts that were born before steps which the others have had."""
         self._stopwatch.lap("3D fusion")
         for step in steps:

@@ -7,7 +7,14 @@ from functools import partial
 from mer_tracker_ros.config import Config
 from mer_tracker_ros.messages import NS_PER_S, PartMotion, Query, Tracks
 from mer_tracker_ros.rig import Rig
-from mer_tracker_ros.sync.measurements import SLICES_PER_S, DepthView, EventStep, FrameStep, Tick, Viewpoint
+from mer_tracker_ros.sync.measurements import (
+    SLICES_PER_S,
+    EventStep,
+    FrameStep,
+    Step,
+    Tick,
+    Viewpoint,
+)
 from mer_tracker_ros.tracking.chores import Chores, Job
 from mer_tracker_ros.tracking.finding.adoption import adopt
 from mer_tracker_ros.tracking.finding.lifting import SAME_MOMENT_NS, Snapshot
@@ -31,7 +38,6 @@ _MISALIGNMENT_S3 = 3e-7
 _SETTLED_SHARE = 0.5
 _LEAST_EFFORT_FOR_SPARES = 0.6
 
-_Step = EventStep | FrameStep | DepthView
 LearnedStage = Callable[[Tick, Tracks, Describer], Tracks]
 
 
@@ -117,7 +123,7 @@ class Pipeline3D:
         is_busy = sum(len(step.views) for step in tick.steps if isinstance(step, FrameStep)) > 1
         self._put_off.append(partial(self._chores.skip_to if is_busy else self._chores.work_until, tick.t_ns))
 
-    def _take(self, step: _Step) -> None:
+    def _take(self, step: Step) -> None:
         pair = None
         if isinstance(step, FrameStep):
             self._fusion.lifetime.note_frame_period(self._images.period_s)

@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from mer_tracker_ros.messages import NS_PER_S
-from mer_tracker_ros.sync.measurements import SLICES_PER_S, DepthView, EventStep, EventView, FrameStep, FrameView
+from mer_tracker_ros.sync.measurements import (
+    SLICES_PER_S,
+    DepthView,
+    EventStep,
+    EventView,
+    FrameStep,
+    FrameView,
+    Step,
+    in_order,
+)
 from mer_tracker_ros.tracking.finding.lifting import SAME_MOMENT_NS, Snapshot
 
 _View = TypeVar("_View", FrameView, DepthView)
@@ -21,9 +30,9 @@ class RecentImages:
         self._frames: dict[int, deque[FrameView]] = defaultdict(lambda: deque(maxlen=_KEPT))
         self._depths: dict[int, deque[DepthView]] = defaultdict(lambda: deque(maxlen=_KEPT))
         self._compared_ns = 0
-        self._tracked: deque[EventStep | FrameStep | DepthView] = deque()
+        self._tracked: deque[Step] = deque()
 
-    def add(self, steps: Iterable[EventStep | FrameStep | DepthView]) -> None:
+    def add(self, steps: Iterable[Step]) -> None:
         for step in steps:
             if isinstance(step, DepthView):
                 self._depths[step.camera].append(step)
@@ -31,15 +40,15 @@ class RecentImages:
                 for view in step.views:
                     self._frames[view.camera].append(view)
 
-    def note_tracked(self, step: EventStep | FrameStep | DepthView) -> None:
+    def note_tracked(self, step: Step) -> None:
         if isinstance(step, EventStep) and step.is_extra:
             return
         self._tracked.append(step)
         while self._tracked[0].t_ns < step.t_ns - _STEPS_NS:
             self._tracked.popleft()
 
-    def tracked_after(self, t_ns: int) -> list[EventStep | FrameStep | DepthView]:
-        return sorted((step for step in self._tracked if step.t_ns > t_ns), key=lambda step: step.t_ns)
+    def tracked_after(self, t_ns: int) -> list[Step]:
+        return in_order(step for step in self._tracked if step.t_ns > t_ns)
 
     def events_near(self, t_ns: int) -> dict[int, EventView]:
         steps = [step for step in self._tracked if isinstance(step, EventStep) and abs(step.t_ns - t_ns) < _NEAR_NS]

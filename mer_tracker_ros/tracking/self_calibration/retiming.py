@@ -17,8 +17,10 @@ from mer_tracker_ros.sync.measurements import (
     EventView,
     FrameStep,
     FrameView,
+    Step,
     Tick,
     Viewpoint,
+    in_order,
 )
 from mer_tracker_ros.tracking.self_calibration.residuals import LATE
 
@@ -52,7 +54,7 @@ class Retimer:
             return tick
         if frame_steps is None:
             frame_steps = [step for step in tick.steps if isinstance(step, FrameStep)]
-        steps: list[EventStep | FrameStep | DepthView] = []
+        steps: list[Step] = []
         for step in tick.steps:
             if isinstance(step, EventStep):
                 self._early += _corrected_events(step, errors)
@@ -69,8 +71,7 @@ class Retimer:
             viewpoint and moved_viewpoint(viewpoint, error[:LATE])
             for viewpoint, error in zip(tick.viewpoints, errors, strict=True)
         )
-        steps.sort(key=lambda step: step.t_ns)
-        return replace(tick, steps=tuple(steps), viewpoints=tuple(viewpoints), ahead=())
+        return replace(tick, steps=tuple(in_order(steps)), viewpoints=tuple(viewpoints), ahead=())
 
     def _frame_steps(self, tick: Tick, errors: np.ndarray) -> list[FrameStep] | None:
         """In place of the tick's frame steps; None if those can stay."""
