@@ -108,7 +108,7 @@ class Pipeline3D:
         self._fusion.remove_points(ids)
 
     def part_motion(self, track_id: int, t_ns: int) -> PartMotion | None:
-        return self._fusion.part_motion(track_id, self._kalman.estimate(t_ns, self._latency_ns))
+        return self._fusion.part_motion(track_id, self._kalman.sample(t_ns, self._latency_ns))
 
     def _preview(self, steps: list[EventStep]) -> None:
         if steps and steps[-1].is_spare and len(self._table.points.id) and self._kalman.remembers(steps[-1].t_ns):

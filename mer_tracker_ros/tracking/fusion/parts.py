@@ -85,7 +85,8 @@ class PartTable:
         self.scene = build_scene([], [])
         self.parts = new_parts(0, np.zeros((0, PART_DOF)), np.zeros(0))
         self.points = new_points(0, np.zeros((0, 3)), np.zeros(0), None)
-        self.looks, self.frames_seen = new_looks(0, cameras), [0] * cameras
+        self.looks = new_looks(0, cameras)
+        self.frames_seen = [0] * cameras
         self._next_part_id = 0
 
     def surfaces(self) -> list[Surface]:
@@ -97,7 +98,7 @@ class PartTable:
     def add_points(self, points: Points) -> np.ndarray:
         """Returns their rows. They must be attached or given to `add_parts`, which drops the rest."""
         self.points = joined(self.points, points)
-        self.looks = joined(self.looks, new_looks(len(points.id), len(self.frames_seen)))
+        self.looks = joined(self.looks, new_looks(len(points.id), self.looks.vote.shape[1]))
         return np.arange(len(self.points.id) - len(points.id), len(self.points.id))
 
     def count_by_part(self, is_counted: np.ndarray) -> np.ndarray:

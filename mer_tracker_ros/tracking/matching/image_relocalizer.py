@@ -151,10 +151,8 @@ class ImageRelocalizer:
         for child, (parent, centre) in enumerate(
             zip(parents, centres, strict=True), len(scene.part_ids) - len(parents)
         ):
-            alone, pictures = (
-                build_scene([0], [surface_of(scene, child)]),
-                self._albums.read(scene.part_ids.item(parent)),
-            )
+            alone = build_scene([0], [surface_of(scene, child)])
+            pictures = self._albums.read(scene.part_ids.item(parent))
             anchors, latest = ([_handed_down(one, alone, centre) for one in keyframes] for keyframes in pictures)
             self._albums.write(scene.part_ids.item(child), anchors, latest)
 

@@ -104,12 +104,12 @@ def remember(
             is_anchor = is_sound and len(album.anchors) < _MAX_ANCHORS
             if is_anchor and _nearest(album.directions, len(album.anchors), sight.direction, 1.0)[1] <= _NEW:
                 kept = _cropped(picture, sight)
-                _put(shelf, part, keyframe_of(kept, means[part], sight), True)
-            _put(shelf, part, keyframe_of(kept, means[part], sight), False)
+                _put(shelf, part, _keyframe_of(kept, means[part], sight), True)
+            _put(shelf, part, _keyframe_of(kept, means[part], sight), False)
 
 
 @kernel
-def keyframe_of(picture: Picture, mean: np.ndarray, sight: Sight) -> Keyframe:
+def _keyframe_of(picture: Picture, mean: np.ndarray, sight: Sight) -> Keyframe:
     return Keyframe(picture, mean.copy(), sight.seen, sight.direction)
 
 
