@@ -24,11 +24,13 @@ from mer_tracker_ros.live.clock import StampClock
 from mer_tracker_ros.live.consumers import StillFeatures, target_of
 from mer_tracker_ros.live.feed import Feed
 from mer_tracker_ros.live.pace import Pace
+from mer_tracker_ros.live.passes import Pass
 from mer_tracker_ros.live.remote import RemoteError, Server, StandIn
 from mer_tracker_ros.live.session import Session
+from mer_tracker_ros.live.shedding import MessageGate, without_overtaken_images
 from mer_tracker_ros.live.wire import Decoder, Encoder
 from mer_tracker_ros.messages import PartMotion
-from mer_tracker_ros.sync.measurements import EventStep, FrameStep, FrameView, Tick, Viewpoint
+from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, FrameView, Tick, Viewpoint
 from mer_tracker_ros.tracking.following import Stages
 
 MS, S = 10**6, 10**9
@@ -55,6 +57,10 @@ def some_tracks(position, velocity=0.0, t_ns=S):
     return Tracks(
         t_ns, np.arange(count), np.array(position), velocity, cov, np.ones(count, bool), states, np.ones(count)
     )
+
+
+def frame_step(camera, t_ns):
+    return FrameStep(t_ns, (FrameView(camera, t_ns, VIEWPOINT, (), 0.03),))
 
 
 class Rehearsal:
@@ -285,11 +291,59 @@ def test_a_camera_is_not_blamed_for_what_was_shed(tiny_rig, caplog):
 def test_a_backlog_stays_bounded_and_keeps_each_cameras_newest_frame():
     backlog, run = Backlog(max_wait_s=1000), Run(1, None, 1)
     for n in range(MAX_WAITING_TICKS + 1):
-        frames = [FrameStep(n, (FrameView(n % 2, n, VIEWPOINT, (), 0.03),))] if n < 20 else []
-        backlog.put(run, Tick(n, (EventStep(n, ()), *frames), ()), 0)
-    steps = backlog.take(None, 0).tick.steps
-    assert [(type(step), step.t_ns) for step in steps] == [(FrameStep, 18), (FrameStep, 19), (EventStep, 300)]
+        backlog.put(run, Tick(n * MS, (EventStep(n * MS, ()), *[frame_step(n % 2, n * MS)] * (n < 20)), ()), 0)
+    steps = [(type(step), step.t_ns // MS) for step in backlog.take(None, 0).tick.steps]
+    assert steps == [(FrameStep, 18), (FrameStep, 19), *((EventStep, n) for n in range(101, 301))]
     assert backlog.shed_ticks == MAX_WAITING_TICKS and backlog.take(1, 0) is None
+
+
+@pytest.mark.parametrize(("wait_s", "cameras", "is_hurried"), [(0.01, [0, 1], True), (0.05, [1], False)])
+def test_a_late_tick_skips_the_frames_that_newer_ones_have_overtaken(monkeypatch, wait_s, cameras, is_hurried):
+    backlog, run, now_s = Backlog(max_wait_s=0.1), Run(1, None, 1), [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now_s[0])
+    backlog.put(run, Tick(0, (frame_step(0, 0), frame_step(1, 0), depth := DepthView(0, 0, VIEWPOINT, None)), ()), 0)
+    backlog.put(run, Tick(33 * MS, newer := (frame_step(0, 33 * MS),), ()), 0)
+    now_s[0] = wait_s
+    tick = backlog.take(1, 0).tick
+    assert [step.views[0].camera for step in tick.steps[:-1]] == cameras and tick.steps[-1] is depth
+    assert tick.is_hurried == is_hurried and backlog.take(1, 0).tick.steps == newer
+
+
+def test_a_lasting_backlog_still_gives_some_frames():
+    ticks = [Tick(t_ns, (frame_step(0, t_ns),), ()) for t_ns in range(0, S, 30 * MS)]
+    kept_ns = [tick.t_ns for n, tick in enumerate(ticks) if without_overtaken_images(tick, ticks[n + 1 :]).steps]
+    assert len(kept_ns) == 7 and np.diff(kept_ns).max() == 150 * MS
+
+
+def test_late_messages_lose_every_other_frame_first_and_then_events_in_stretches():
+    def dropped(kind, strains, tick_strain=0.0):
+        gate = MessageGate()
+        return [int(gate.drops("/a", kind, strain, tick_strain)) for strain in strains]
+
+    assert dropped("frames", [0.1, 0.1, 0.3, 0.3, 0.9, 0.9, 1.1, 1.1]) == [0, 0, 1, 0, 1, 0, 1, 1]
+    assert dropped("frames", [0, 0, 0, 0], tick_strain=0.5) == [1, 0, 1, 0]
+    assert dropped("events", [0.3, 0.6, 0.8, 0.6, 0.4, 0.6], tick_strain=0.9) == [0, 0, 1, 1, 0, 0]
+    assert dropped("depth", [0.9, 1.1]) == [0, 1]
+
+
+def test_a_loop_is_noticed_at_the_first_frames_but_one_stray_stamp_each_is_none():
+    clock = StampClock()
+    for topic in "abcde":
+        assert clock.arrival_ns(topic, 5 * S, 100 * S, topic == "a")
+    for topic in "abc":
+        assert not clock.arrival_ns(topic, S, 100 * S + MS, topic == "a") and not clock.has_jumped(100 * S + MS)
+    assert not clock.arrival_ns("a", S + MS, 100 * S + 2 * MS, True) and clock.has_jumped(100 * S + 2 * MS)
+
+
+def test_a_pass_is_timed_from_the_packet_that_closes_each_slice_and_scored_whatever_its_ids(tiny_rig):
+    records, ticks = Rehearsal(tiny_rig).records, [tick for tick in offline(tiny_rig) if len(tick.ids)]
+    truth, ids = Truth.read(tiny_rig / "truth.npz"), [query.id for query in read_queries(tiny_rig / "queries.csv")]
+    shifted = [dataclasses.replace(tick, ids=tick.ids + 3 * (max(ids) + 1 - min(ids))) for tick in ticks]
+    sent_ns, published_ns = np.array([record[1] for record in records]), np.array([one.t_ns + 9 * MS for one in ticks])
+    played = Pass(records, sent_ns, shifted, published_ns)
+    from_packet_ns, from_tick_ns = played.latencies_ns(open_recording(tiny_rig / "bag").rig, Config())[:-3].T
+    assert (from_tick_ns == 9 * MS).all() and (from_packet_ns > 3 * MS).all() and (from_packet_ns < 6 * MS).all()
+    assert played.aj(truth, ids) == score_3d(truth, TrackArrays.from_ticks(ticks))["AJ"]
 
 
 def test_a_point_that_is_added_just_before_many_ticks_are_shed_still_starts(tiny_rig):

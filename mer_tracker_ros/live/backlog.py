@@ -1,17 +1,18 @@
-"""The ticks that wait for the tracker, and what is shed when it cannot keep up."""
+"""The ticks that wait for the tracker."""
 
 import threading
 import time
 from collections import deque
 from dataclasses import dataclass, replace
 
+from mer_tracker_ros.live import shedding
+from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.rig import Rig
-from mer_tracker_ros.sync.measurements import DepthView, EventStep, FrameStep, Tick
+from mer_tracker_ros.sync.measurements import Tick
 
 MAX_WAITING_TICKS = 300
-_UNHURRIED_WAIT, _STRAINED_WAIT = 0.05, 0.4  # of the last stretch of the longest wait
-_EASING_S = 0.1
-_MIN_EFFORT, _EFFORT_RETURN = 0.4, 0.02
+_MAX_MERGED_EVENTS_S = 0.2
+_EFFORT_RETURN = 0.02  # per tick
 _HURRIED_TICKS = 150  # after the last that had to wait
 
 
@@ -48,14 +49,21 @@ class Backlog:
     def is_hurried(self) -> bool:
         return self._hurried_ticks > 0
 
-    def put(self, run: Run, tick: Tick, last_input_ns: int) -> None:
-        now_s = time.monotonic()
+    @property
+    def strain(self) -> float:
+        """Of the tick that has waited longest."""
         with self._changed:
-            if self._waiting and (now_s - self._waiting[0][0] > self._max_wait_s or len(self) >= MAX_WAITING_TICKS):
+            waited_s = time.monotonic() - self._waiting[0][0] if self._waiting else 0.0
+        return shedding.strain_of(waited_s, self._max_wait_s)
+
+    def put(self, run: Run, tick: Tick, last_input_ns: int) -> None:
+        with self._changed:
+            if self.strain > 1 or len(self) >= MAX_WAITING_TICKS:
                 self.shed_ticks += len(self._waiting)
-                tick = _with_newest_images([old.tick for _, old in self._waiting if old.run is run], tick)
+                shed = [old.tick for _, old in self._waiting if old.run is run]
+                tick = shedding.merged(shed, tick, round(min(2 * self._max_wait_s, _MAX_MERGED_EVENTS_S) * NS_PER_S))
                 self._waiting.clear()
-            self._waiting.append((now_s, Handover(run, tick, last_input_ns)))
+            self._waiting.append((time.monotonic(), Handover(run, tick, last_input_ns)))
             self._changed.notify()
 
     def forget_measurements(self) -> None:
@@ -66,28 +74,14 @@ class Backlog:
         with self._changed:
             if not self._changed.wait_for(lambda: self._waiting, timeout_s):
                 return None
-            put_s, handover = self._waiting.popleft()
-        tick, run = handover.tick, handover.run
-        waited = 1 - (put_s + self._max_wait_s - time.monotonic()) / min(self._max_wait_s, _EASING_S)
+            strain, (_, handover) = self.strain, self._waiting.popleft()
+            tick, run = handover.tick, handover.run
+            if strain > shedding.MIN_EFFORT_STRAIN:
+                tick = shedding.without_overtaken_images(tick, [one.tick for _, one in self._waiting if one.run is run])
         # It falls at once, and returns over some ticks, so that a machine that is always too slow finds a level.
-        affordable = 1 - (waited - _UNHURRIED_WAIT) / (_STRAINED_WAIT - _UNHURRIED_WAIT) * (1 - _MIN_EFFORT)
-        self.effort = max(min(affordable, self.effort + _EFFORT_RETURN, 1.0), _MIN_EFFORT)
+        self.effort = min(shedding.affordable_effort(strain), self.effort + _EFFORT_RETURN)
         self._hurried_ticks = _HURRIED_TICKS if self.effort < 1 else max(self._hurried_ticks - 1, 0)
         if self.is_hurried:
-            tick = replace(tick, is_hurried=True, effort=self.effort)
-        self.strained_ticks += self.effort == _MIN_EFFORT
+            tick = replace(tick, is_hurried=strain < shedding.LATE_ANYWAY_STRAIN, effort=self.effort)
+        self.strained_ticks += self.effort == shedding.MIN_EFFORT
         return Handover(None if run and run.number == known_run else run, tick, handover.last_input_ns)
-
-
-def _with_newest_images(shed: list[Tick], tick: Tick) -> Tick:
-    """Each camera's newest frame and depth are what lets the tracker find its parts again."""
-    steps: list[EventStep | FrameStep | DepthView] = [step for step in tick.steps if isinstance(step, EventStep)]
-    framed: set[int] = set()
-    depths: dict[int, DepthView] = {}
-    for step in reversed([step for one in (*shed, tick) for step in one.steps]):
-        if isinstance(step, DepthView):
-            depths.setdefault(step.camera, step)
-        elif isinstance(step, FrameStep) and (views := tuple(v for v in step.views if v.camera not in framed)):
-            framed.update(view.camera for view in views)
-            steps.append(replace(step, views=views))
-    return replace(tick, steps=tuple(sorted([*depths.values(), *steps], key=lambda step: step.t_ns)))

@@ -73,7 +73,8 @@ class StampClock:
     def has_jumped(self, wall_ns: int) -> bool:
         """Whether most topics have gone over to another time, as when a bag loops. Running late is not that."""
         live = [topic for topic in self._topics.values() if wall_ns - topic.received_ns < _LIVE_NS]
-        return 2 * sum(topic.since_leap >= 2 or topic.is_astray for topic in live) > len(live)
+        gone = [topic for topic in live if topic.since_leap or topic.is_astray]
+        return 2 * len(gone) > len(live) and any(topic.since_leap >= 2 or topic.is_astray for topic in gone)
 
     def astray_s(self, topic: str) -> float | None:
         """How far ahead of the others a topic is, if it keeps disagreeing with them."""

@@ -20,6 +20,7 @@ from mer_tracker_ros.live.clock import StampClock
 from mer_tracker_ros.live.discovery import Finding, RigFinder
 from mer_tracker_ros.live.health import Status
 from mer_tracker_ros.live.settings import InputSettings
+from mer_tracker_ros.live.shedding import MessageGate, strain_of
 from mer_tracker_ros.messages import NS_PER_S, Transform
 from mer_tracker_ros.overlap import layout_faults
 from mer_tracker_ros.sync.measurements import Tick
@@ -55,8 +56,8 @@ class Feed:
         self, settings: InputSettings, config: Config, new_depth_pairer: Callable[[], DepthPairer] | None = None
     ) -> None:
         self._config, self._new_depth_pairer = config, new_depth_pairer
-        self._max_backlog_ns = round(settings.max_backlog_ms * 1e6)
-        self._finder, self._backlog = RigFinder(settings), Backlog(settings.max_backlog_ms / 1000)
+        self._max_wait_s = settings.max_backlog_ms / 1000
+        self._finder, self._backlog = RigFinder(settings), Backlog(self._max_wait_s)
         self.finding = Finding()  # the one in use
         self._latest, self._changes_seen = self._finder.find(), 0
         self._run: Run | None = None
@@ -68,7 +69,7 @@ class Feed:
         self._heard_ns: dict[str, int] = {}
         self._advertised_ns = self._reported_ns = self._began_ns = time.time_ns()
         self._first_heard_ns: int | None = None
-        self._shed_reported = 0, 0
+        self._gate, self._shed_reported = MessageGate(), (0, 0)
 
     def take(self, known_run: int | None, timeout_s: float) -> Handover | None:
         return self._backlog.take(known_run, timeout_s)
@@ -107,17 +108,18 @@ class Feed:
                 self._hold(Record(topic, received_ns, message))
                 self._find_rig(now_ns)
             return
-        tally = self._tallies[topic]
+        (camera, kind), tally = self.finding.routes[topic], self._tallies[topic]
         tally.messages += 1
-        if now_ns - received_ns > self._max_backlog_ns and received_ns > self._began_ns:
+        strain = strain_of((now_ns - received_ns) / NS_PER_S, self._max_wait_s)
+        if received_ns > self._began_ns and self._gate.drops(topic, kind, strain, self._backlog.strain):
             tally.shed += 1
-            self._excuse(self.finding.routes[topic][0].name)
+            self._excuse(camera.name)
         else:
             self._accept(Record(topic, received_ns, message))
             if self._held and self._clock.has_jumped(received_ns):
                 _log.warning("the stamps have jumped, as when a bag loops; tracking starts again")
                 self._moving.clear()
-                while self._held and now_ns - self._held[0].record_ns > self._max_backlog_ns:
+                while self._held and now_ns - self._held[0].record_ns > self._max_wait_s * NS_PER_S:
                     self._held.popleft()
                 self._begin(self.finding, is_new_epoch=True)
 
@@ -201,7 +203,7 @@ class Feed:
 
     def _begin(self, finding: Finding, is_new_epoch: bool) -> None:
         assert finding.rig
-        number, is_first = time.time_ns(), self._run is None
+        number = time.time_ns()
         self._run = Run(number, finding.rig, number if is_new_epoch or self._run is None else self._run.epoch)
         self.finding, self._clock, self._lenses = finding, StampClock(), self._finder.lens_changes(finding)
         self._synchronizer = Synchronizer(finding.rig, self._config)
@@ -215,8 +217,7 @@ class Feed:
         for record in held:
             if record.topic in finding.routes:
                 self._accept(record)
-        if is_first:  # what queued while the held messages were caught up on is not overload
-            self._began_ns = time.time_ns()
+        self._began_ns = time.time_ns()  # what queued while the held messages were caught up on is not overload
 
     def _excuse(self, camera: str) -> None:
         """Gaps that shedding makes are reported as overload, so the synchronizer must not blame the camera for them."""

@@ -74,6 +74,7 @@ class SimSettings(_Settings):
 class BenchmarkSettings(_Settings):
     bag: str = Field(default="", description="The bag to publish at real speed.")
     passes: int = Field(default=10, ge=1, le=1000, description="How often the benchmark plays the bag.")
+    truth: str = Field(default="", description="A truth.npz to score each pass against.")
 
 
 MODELS = InputSettings, PointSettings, OutputSettings, DisplaySettings, ReplaySettings, SimSettings, BenchmarkSettings

@@ -75,13 +75,13 @@ def test_the_learned_matcher_is_a_parameter(graph, tiny_davis):
     assert apart_px["blinktrack"] < 0.7 * apart_px["classic"]
 
 
-def test_the_benchmark_reports_latency_and_load(graph, tiny_rig):
-    benchmark = graph.start(
-        "benchmark", bag=tiny_rig / "bag", queries=tiny_rig / "queries.csv", passes=2, max_backlog_ms=5000
-    )
+def test_the_benchmark_reports_latency_accuracy_and_load(graph, tiny_rig):
+    files = {"bag": tiny_rig / "bag", "queries": tiny_rig / "queries.csv", "truth": tiny_rig / "truth.npz"}
+    benchmark = graph.start("benchmark", **files, passes=2, max_backlog_ms=5000)
     assert benchmark.wait() == 0
     from_packet_ms, from_tick_ms = map(float, re.findall(r"median ([\d.]+) ms", benchmark.log))
     assert 0 < from_packet_ms < from_tick_ms and "all else" in benchmark.log
+    assert float(re.search(r"AJ of the passes +mean ([\d.]+)", benchmark.log)[1]) > 50
 
 
 def test_ctrl_c_ends_a_node_that_is_starting_and_keeps_a_replay_so_far(graph, tiny_rig, rig_file):
