@@ -73,7 +73,7 @@ class Rehearsal:
         self.session = Session(Config(fusion=fusion), settings.PointSettings(queries=str(folder / "queries.csv")))
         self.wall_ns, self.handed = time.time_ns(), []
         self.feed.advertise(self.types, self.wall_ns)
-        self.wall_ns += S
+        self.wall_ns += 100 * S  # well past the host's, by which the start of tracking is timed
 
     def play(self, keep=lambda topic, at_s: True, slowness=1):
         ticks, start_ns, first_ns = [], self.wall_ns, self.records[0].record_ns

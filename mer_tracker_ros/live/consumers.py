@@ -91,7 +91,7 @@ class StillFeatures:
 
     def _moves_with_most(self, before: np.ndarray, now: np.ndarray) -> np.ndarray:
         """One camera cannot tell what is still, so that is taken to be whatever fits the commonest camera motion."""
-        before, now, inliers = before * self._lens.fx, now * self._lens.fx, None
+        before, now = before * self._lens.fx, now * self._lens.fx
         if len(now) < _MIN_POINTS_FOR_GEOMETRY:
             return np.zeros(len(now), bool)
         # Without parallax an epipolar geometry is free to explain movers too, so the simpler model comes first.

@@ -32,6 +32,7 @@ _log = logging.getLogger(__name__)
 PATIENCE_NS = 3 * NS_PER_S  # for the whole rig, before tracking starts with a part of it
 SILENT_NS = 2 * NS_PER_S
 _SETTLE_NS = NS_PER_S // 2  # topics that start together are discovered within this
+_FIRST_CATCH_UP_NS = NS_PER_S // 4
 _MAX_HELD, _MAX_HELD_NS = 2000, NS_PER_S
 
 # Takes a camera's frames and depth, and returns the depth that now has a frame.
@@ -67,7 +68,7 @@ class Feed:
         self._held: deque[Record] = deque(maxlen=_MAX_HELD)  # until the rig is known, or the clock has jumped
         self._tallies: dict[str, _Tally] = defaultdict(_Tally)
         self._heard_ns: dict[str, int] = {}
-        self._advertised_ns = self._reported_ns = self._began_ns = time.time_ns()
+        self._advertised_ns = self._reported_ns = self._sheds_from_ns = time.time_ns()
         self._first_heard_ns: int | None = None
         self._gate, self._shed_reported = MessageGate(), (0, 0)
 
@@ -111,7 +112,7 @@ class Feed:
         (camera, kind), tally = self.finding.routes[topic], self._tallies[topic]
         tally.messages += 1
         strain = strain_of((now_ns - received_ns) / NS_PER_S, self._max_wait_s)
-        if received_ns > self._began_ns and self._gate.drops(topic, kind, strain, self._backlog.strain):
+        if received_ns > self._sheds_from_ns and self._gate.drops(topic, kind, strain, self._backlog.strain):
             tally.shed += 1
             self._excuse(camera.name)
         else:
@@ -203,7 +204,7 @@ class Feed:
 
     def _begin(self, finding: Finding, is_new_epoch: bool) -> None:
         assert finding.rig
-        number = time.time_ns()
+        number, is_first = time.time_ns(), self._run is None
         self._run = Run(number, finding.rig, number if is_new_epoch or self._run is None else self._run.epoch)
         self.finding, self._clock, self._lenses = finding, StampClock(), self._finder.lens_changes(finding)
         self._synchronizer = Synchronizer(finding.rig, self._config)
@@ -217,7 +218,8 @@ class Feed:
         for record in held:
             if record.topic in finding.routes:
                 self._accept(record)
-        self._began_ns = time.time_ns()  # what queued while the held messages were caught up on is not overload
+        # What queued while the held messages were caught up on, or the rig was looked for, is not overload.
+        self._sheds_from_ns = time.time_ns() + _FIRST_CATCH_UP_NS * is_first
 
     def _excuse(self, camera: str) -> None:
         """Gaps that shedding makes are reported as overload, so the synchronizer must not blame the camera for them."""

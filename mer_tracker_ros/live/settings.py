@@ -1,5 +1,6 @@
 """What the nodes can be told, besides the tracker's own `Config`."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -54,12 +55,21 @@ class DisplaySettings(_Settings):
     point_size_m: float = Field(default=0.008, gt=0, description="Diameter of the markers' points.")
 
 
-class ReplaySettings(_Settings):
+class _BagSettings(_Settings):
     bag: str = Field(default="", description="The bag to play.")
+    truth: str = Field(default="", description="A truth.npz to score the tracks against.")
+
+    @property
+    def bag_path(self) -> Path:
+        if not self.bag:
+            raise InputError("give the bag to play as the parameter bag")
+        return Path(self.bag)
+
+
+class ReplaySettings(_BagSettings):
     speed: float = Field(default=1, ge=0.01, le=100, description="Times real time, if the tracker keeps up.")
     loop: bool = Field(default=False, description="Play it over and over, and record nothing.")
     out: str = Field(default="tracks.mcap", description="Where the tracks are recorded: .mcap or .npz.")
-    truth: str = Field(default="", description="A truth.npz to score the tracks against.")
 
 
 class SimSettings(_Settings):
@@ -71,10 +81,8 @@ class SimSettings(_Settings):
     sim_height: int = Field(default=480, ge=16, description="Of every simulated image.")
 
 
-class BenchmarkSettings(_Settings):
-    bag: str = Field(default="", description="The bag to publish at real speed.")
+class BenchmarkSettings(_BagSettings):
     passes: int = Field(default=10, ge=1, le=1000, description="How often the benchmark plays the bag.")
-    truth: str = Field(default="", description="A truth.npz to score each pass against.")
 
 
 MODELS = InputSettings, PointSettings, OutputSettings, DisplaySettings, ReplaySettings, SimSettings, BenchmarkSettings

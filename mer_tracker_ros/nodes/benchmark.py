@@ -33,7 +33,7 @@ _PAUSE_S = 0.3
 def benchmark() -> None:
     node = new_node("benchmark")
     settings, config = declare(node, BenchmarkSettings), declare_config(node)
-    bag, rig_file = Path(settings.bag), declare(node, InputSettings).rig or None
+    bag, rig_file = settings.bag_path, declare(node, InputSettings).rig or None
     player, rig = Player(node, bag_types(bag)), open_recording(bag, rig_file=rig_file).rig
     query_ids = [query.id for query in read_queries(table)] if (table := declare(node, PointSettings).queries) else []
     if settings.truth and not (query_ids and rig.dimensions == 3):

@@ -32,9 +32,7 @@ def replay() -> None:
     node = new_node("replay")
     settings, config = declare(node, ReplaySettings), declare_config(node)
     inputs, has_queries = declare(node, InputSettings), bool(declare(node, PointSettings).queries)
-    if not settings.bag:
-        raise InputError("give the bag to play as the parameter bag")
-    bag, out = Path(settings.bag), Path(settings.out)
+    bag, out = settings.bag_path, Path(settings.out)
     types = bag_types(bag)
     player, truth = Player(node, types), Truth.read(settings.truth) if settings.truth else None
     if out.exists() and any(map(out.samefile, bag_parts(bag))):
