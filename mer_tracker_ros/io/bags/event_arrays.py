@@ -7,6 +7,7 @@ import numpy as np
 
 from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.bags.ros_types import EVENT_PACKET, new_header, new_message
+from mer_tracker_ros.jit import lean
 from mer_tracker_ros.messages import NS_PER_S
 
 EVENT_ARRAYS = {f"{package}/msg/EventArray" for package in ("dvs_msgs", "prophesee_event_msgs", "dv_ros_msgs")}
@@ -30,11 +31,22 @@ def repacked(data: bytes, is_ros1: bool) -> Any | None:
     if not is_ros1:
         rest = np.frombuffer(bytes(data[at + 26 :]) + b"\0", _PADDED, count - 1)
         events = np.concatenate([events, rest.astype(_PACKED)])
-    t_ns = events["sec"].astype(np.int64) * NS_PER_S + events["nanosec"]
-    base_ns = int(t_ns.min())
-    if t_ns.max() - base_ns >= _MAX_SPAN_NS:
-        raise InputError(f"one message's events span {(t_ns.max() - base_ns) / 1e9:.1f} s; the limit is 4.2 s")
-    words = t_ns - base_ns | events["x"].astype(np.int64) << 32 | np.minimum(events["y"], 0x7FFF).astype(np.int64) << 48
-    words |= (events["polarity"] > 0).astype(np.int64) << 63
-    header = new_header(int(t_ns[-1]), frame_id)
+    words = np.empty(count, np.int64)
+    base_ns, span_ns, last_ns = _pack(events, words)
+    if span_ns >= _MAX_SPAN_NS:
+        raise InputError(f"one message's events span {span_ns / 1e9:.1f} s; the limit is 4.2 s")
+    header = new_header(last_ns, frame_id)
     return new_message(EVENT_PACKET, header, height, width, seq, base_ns, "mono", False, words.view(np.uint8))
+
+
+@lean
+def _pack(events: np.ndarray, words: np.ndarray) -> tuple[int, int, int]:
+    """Fills `words`. Returns the earliest time, the span from there, and the last event's time."""
+    base_ns, latest_ns, t_ns = 2**63 - 1, 0, 0
+    for n in range(len(words)):
+        words[n] = t_ns = events[n]["sec"] * NS_PER_S + events[n]["nanosec"]
+        base_ns, latest_ns = min(base_ns, t_ns), max(latest_ns, t_ns)
+    for n in range(len(words)):
+        x, y, is_on = np.int64(events[n]["x"]), np.int64(events[n]["y"]), np.int64(events[n]["polarity"] > 0)
+        words[n] = words[n] - base_ns | x << 32 | np.minimum(y, 0x7FFF) << 48 | is_on << 63
+    return base_ns, latest_ns - base_ns, t_ns
