@@ -88,6 +88,7 @@ def self_calibration(suite):
     for scene in sorted(bag.parent for bag in suite.glob("*/bag")):
         recording, truth = open_recording(scene / "bag"), Truth.read(scene / "truth.npz")
         rig, recorded, queries = recording.rig, list(recording.messages()), read_queries(scene / "queries.csv")
+        Tracker(rig).warm_up()  # or loading kernels would count as a stage's time
         for label, (name, fault) in FAULTS.items():
             faulty, messages = fault(rig.cameras[rig.index(name)], recorded)
             if faulty is None:
@@ -107,7 +108,7 @@ def self_calibration(suite):
         span = f"{min(sizes):.2g} to {max(sizes):.2g} {unit}" if sizes else ""
         cells = len(scores[label]), *np.mean(scores[label], 0), len(sizes), span, len(reports[label]) - len(right)
         print("| {} | {} | {:.1f} | {:.1f} | {} | {} | {} |".format(label, *cells))
-    print(f"\nOn sound rigs it takes {own_s / all_s:.0%} of the tracker's CPU time.")
+    print(f"\nOn sound rigs it takes {own_s / all_s:.0%} of the tracker's CPU time, reading apart.")
 
 
 if __name__ == "__main__":
