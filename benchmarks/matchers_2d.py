@@ -1,5 +1,6 @@
-"""The 2D matchers on unseen simulated DAVIS scenes: python benchmarks/matchers_2d.py"""
+"""The 2D matchers on unseen simulated DAVIS scenes: python benchmarks/matchers_2d.py [speed]"""
 
+import sys
 import time
 from collections import defaultdict
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.sim.layers import LayeredScene
 from mer_tracker_ros.sim.simulation import Simulation
+from mer_tracker_ros.sim.spec import SceneSpec
 from mer_tracker_ros.sim.suites import suite
 from mer_tracker_ros.tracking.planar import pipeline
 from mer_tracker_ros.tracking.planar.fusion import Evidence
@@ -31,6 +33,7 @@ ONE_DAVIS = {
 LAYERED_SEEDS = range(3_000_000, 3_000_016)
 SCORES = ("expected_feature_age", "delta_avg", "delta_occluded", "AJ", "inside_95pct_ellipsoid_pct")
 EVERY_NTH_POINT = 2
+POINT_COUNTS = (1, 64, 256, 1024, 4096)
 
 
 class NaiveMatcher(LearnedMatcher):
@@ -93,6 +96,27 @@ def table(title, scenes):
         )
 
 
+def speed():
+    """Times real time, from encoded events and decoded frames in memory. Three quarters of the points move."""
+    print("| Camera | Matcher", *POINT_COUNTS, sep=" | ", end=" |\n")
+    for width, height in ((346, 260), (1280, 720)):
+        spec = SceneSpec(seed=902, duration_s=0.5, moving_points=6144, still_points=2048)
+        scene = Simulation(spec.changed(ONE_DAVIS | {"width": width, "height": height}))
+        messages, queries = list(scene.messages()), Truth.from_arrays(scene.truth).in_camera("davis0").queries("davis0")
+        queries = [queries[n] for n in np.random.default_rng(0).permutation(len(queries))]
+        for matcher, counts in (("classic", POINT_COUNTS), ("blinktrack", POINT_COUNTS[:3])):
+            runs = ([paced(scene.rig, matcher, queries[:count], messages) for _ in range(3)] for count in counts)
+            print(f"| {width}x{height} | {matcher}", *(f"{np.median(r):.1f}" for r in runs), sep=" | ", end=" |\n")
+
+
+def paced(rig, matcher, queries, messages):
+    tracker, began_s = Tracker(rig, Config(matcher=matcher), queries), time.perf_counter()
+    return sum(1 for _ in tracker.run(messages)) / tracker.config.rate / (time.perf_counter() - began_s)
+
+
 if __name__ == "__main__":
-    table("Layered scenes", map(LayeredScene, LAYERED_SEEDS))
-    table("3D scenes", map(Simulation, suite("test", changes=ONE_DAVIS).values()))
+    if sys.argv[1:] == ["speed"]:
+        speed()
+    else:
+        table("Layered scenes", map(LayeredScene, LAYERED_SEEDS))
+        table("3D scenes", map(Simulation, suite("test", changes=ONE_DAVIS).values()))

@@ -43,6 +43,9 @@ class ClassicMatcher:
     def __init__(self, camera: Camera, lifetime: Lifetime) -> None:
         self._camera, self._lifetime, self._templates = camera, lifetime, new_templates(0)
         self._halves = Halves(_POINTS_FOR_TWO_THREADS)
+        # Each half of the points has its own.
+        self._event_rooms = [(new_flow_room(), new_room()) for _ in range(2)]
+        self._frame_rooms = [(new_scratch(), new_warp_room()) for _ in range(2)]
 
     def add(self, count: int) -> None:
         self._templates = joined(self._templates, new_templates(count))
@@ -59,14 +62,14 @@ class ClassicMatcher:
         view, prior, evidence = step.views[0], kalman.estimate(step.t_ns), Evidence.blank(step.t_ns, len(points))
         settings = self._camera.has_frames, kalman.usual_noise, self._lifetime.limits_ns[0]
         shared = view.sums, view.intact_slices, self._templates, points, prior, settings, *evidence
-        self._halves.run(lambda *rows: _measure_events(*shared, rows, new_flow_room(), new_room()), len(points))
+        self._halves.run(lambda *rows: _measure_events(*shared, rows, *self._event_rooms[rows[0] > 0]), len(points))
         return [evidence]
 
     def measure_frame(self, view: FrameView, points: np.ndarray, prior: np.ndarray) -> Evidence:
         evidence, evidence_ns = Evidence.blank(view.t_ns, len(points)), points["evidence_ns"]
         scores = FRAME_SCORES if self._camera.has_frames else EVENT_SCORES
         shared = self._templates, view.pyramid, view.exposure_s, scores, points, prior, evidence.rows
-        self._halves.run(lambda *rows: relocalize(*shared, rows, new_scratch(), new_warp_room()), len(points))
+        self._halves.run(lambda *rows: relocalize(*shared, rows, *self._frame_rooms[rows[0] > 0]), len(points))
         looked = (self._templates.score > 0) & (points["born_ns"] < view.t_ns)
         found = evidence.rows["kind"][:, PLACE] == MEASURED
         evidence_ns[found] = np.maximum(evidence_ns[found], view.t_ns)
