@@ -9,7 +9,7 @@ from mer_tracker_ros.tracking.model.motion import JOLT_S, Dynamics
 
 
 class Filter(NamedTuple):
-    """One per point, each at a time of its own. Its steps are those of `tracking.motion`."""
+    """One per point, each at a time of its own. Its steps are those of `tracking.planar.fusion`."""
 
     t_s: Tensor  # [N]
     mean: Tensor  # [N, 4]: u, v and their rates

@@ -1,6 +1,6 @@
 """The Kalman fusion of 2D points.
 
-Its steps are the constant-velocity case of those in `tracking.motion`, written out for four states for speed.
+Unlike a 3D part's, a measurement here has a covariance, so a correction is a 2x2 inverse and no system is solved.
 """
 
 from typing import Any, NamedTuple
