@@ -14,19 +14,6 @@ rosidl_generate_interfaces(${PROJECT_NAME}
 ament_get_python_install_dir(python_dir)
 install(DIRECTORY ${PROJECT_NAME} DESTINATION ${python_dir} PATTERN __pycache__ EXCLUDE)
 
-# Numba does not notice that a kernel's callee has changed, so any changed source discards the compiled kernels.
-install(CODE "set(package \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${python_dir}/${PROJECT_NAME}\")")
-install(CODE [[
-  file(GLOB_RECURSE sources "${package}/*.py")
-  execute_process(COMMAND "${CMAKE_COMMAND}" -E md5sum ${sources} OUTPUT_VARIABLE digests)
-  string(MD5 digest "${digests}")
-  if(NOT EXISTS "${package}/.sources-${digest}")
-    file(GLOB_RECURSE stale "${package}/*.nb[ic]" "${package}/.sources-*")
-    file(REMOVE "${package}/.sources-${digest}" ${stale})
-    file(TOUCH "${package}/.sources-${digest}")
-  endif()
-]])
-
 foreach(node tracker synchronizer event_patch_tracker image_relocalizer kalman_fusion fusion_3d
     display replay sim_driver benchmark)
   install(PROGRAMS scripts/node DESTINATION lib/${PROJECT_NAME} RENAME ${node})

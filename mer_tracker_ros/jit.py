@@ -1,8 +1,11 @@
 """How kernels are compiled: on first use, cached on disk, to run without the GIL. Indices are not checked."""
 
 import functools
+import hashlib
 import logging
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,9 +18,31 @@ def kernel(function: _Function, nogil: bool = True, **options: Any) -> _Function
     compiled = numba.njit(nogil=nogil, error_model="numpy", **options)(function)
     try:
         compiled.enable_caching()
+        # Numba's own stamp is of this one file, and would miss a change in a kernel or constant from another.
+        compiled._cache._cache_file._source_stamp = _digest(Path(function.__code__.co_filename))
     except RuntimeError:  # neither the package's folder nor the user's cache can be written, as in some containers
         _warn_uncached()
     return cast(_Function, compiled)
+
+
+@functools.cache
+def _digest(source: Path) -> str:
+    """Of this file and of all in the package that it imports, directly or not."""
+    files = [source]
+    for file in files:
+        files += [imported for imported in _read(file)[1] if imported not in files]
+    return hashlib.sha256(b"".join(_read(file)[0] for file in files)).hexdigest()
+
+
+@functools.cache
+def _read(source: Path) -> tuple[bytes, list[Path]]:
+    """Its text, and the modules that it imports from or imports whole."""
+    text, package, files = source.read_text("utf-8"), Path(__file__).parent, []
+    for module, names in re.findall(r"\nfrom mer_tracker_ros\.(\S+) import (.*)", text):
+        path = package.joinpath(*module.split("."))
+        modules = [path / name for name in re.findall(r"\w+", names)] if path.is_dir() else [path]
+        files += [one.with_suffix(".py") for one in modules]
+    return text.encode(), [file for file in files if file.is_file()]
 
 
 @functools.cache

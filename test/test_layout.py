@@ -86,3 +86,16 @@ def test_kernels_run_where_they_cannot_be_cached_beside_their_source(tmp_path, h
     assert done.stdout == "7\n"
     assert any(tmp_path.glob("cache/numba/*/*.nbi")) == has_home
     assert ("NUMBA_CACHE_DIR" in done.stderr) != has_home
+
+
+def test_a_cached_kernel_is_compiled_again_when_what_it_calls_has_changed(tmp_path):
+    package, header = tmp_path / PACKAGE.name, "\nfrom mer_tracker_ros.jit import kernel\n"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    (package / "jit.py").write_bytes((PACKAGE / "jit.py").read_bytes())
+    (package / "outer.py").write_text(f"{header}from mer_tracker_ros.inner import g\n@kernel\ndef f(): return g()")
+    program = "from mer_tracker_ros.outer import f; print(f(), len(f.stats.cache_hits))"
+    for value, cache_hits in (1, 0), (1, 1), (22, 0):
+        (package / "inner.py").write_text(f"{header}@kernel\ndef g(): return {value}")
+        done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+        assert done.stdout == f"{value} {cache_hits}\n"
