@@ -12,6 +12,7 @@ from mer_tracker_ros.evaluation.truth import Truth
 from mer_tracker_ros.io.queries import read_queries
 from mer_tracker_ros.io.tracks.track_arrays import TrackHeader
 from mer_tracker_ros.sync.measurements import EventStep, Tick
+from mer_tracker_ros.tracking.self_calibration.agreement import Agreement
 from mer_tracker_ros.tracking.self_calibration.retiming import Retimer
 
 
@@ -84,3 +85,11 @@ def test_a_corrected_tick_is_as_hurried_as_it_was():
     tick = Tick(0, (EventStep(0, ()),), (None,), is_hurried=True, effort=0.5)
     corrected = Retimer().corrected(tick, np.array([[0, 0, 0, 0.004]]), ())
     assert corrected is not tick and (corrected.is_hurried, corrected.effort) == (True, 0.5)
+
+
+@pytest.mark.parametrize(("agreeing", "outcasts"), [([80, 80, 80, 10], [3]), ([30, 30, 30, 4], [])])
+def test_a_camera_is_blamed_only_while_most_others_fit(agreeing, outcasts):
+    agreement = Agreement(["a", "b", "c", "d"])
+    for _ in range(10):
+        agreement.count(np.column_stack([np.arange(4), np.full(4, 100), agreeing]))
+    assert list(agreement.outcasts) == outcasts

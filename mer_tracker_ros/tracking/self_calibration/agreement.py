@@ -1,6 +1,7 @@
 """How well each frame camera's patches fit the pose that all views give, and which camera is past correcting."""
 
 import logging
+from statistics import median_high
 
 import numpy as np
 
@@ -10,6 +11,7 @@ _log = logging.getLogger(__name__)
 
 _MEMORY, _ENOUGH, _ENOUGH_TO_SUSPECT = 1000.0, 350.0, 100.0  # patches
 _OUTCAST, _DOUBTED, _SUSPECT = 0.38, 0.5, 0.65  # a camera's share over that of the others
+_SOUND_SHARE = 0.5
 _FIRST_BAN_NS, _LONGEST_BAN_NS = NS_PER_S, 30 * NS_PER_S
 
 
@@ -23,6 +25,7 @@ class Agreement:
         self._banned_until_ns: dict[int, int] = {}
         self.outcasts: dict[int, int] = {}  # with the length of the latest ban; a camera stays here until it agrees
         self.suspect: int | None = None
+        self.can_blame = True  # not while most cameras fit badly: then it is the parts that are wrong
 
     @property
     def shares(self) -> np.ndarray:
@@ -49,6 +52,7 @@ class Agreement:
             c for c in np.flatnonzero(self._tried > _ENOUGH_TO_SUSPECT).tolist() if c not in self._banned_until_ns
         ]
         self._worst_ratio = 1.0
+        self.can_blame = not judged or median_high(self.shares[judged].tolist()) > _SOUND_SHARE
         if len(judged) < 3:  # of two, either may be the wrong one
             return
         shares = self.shares[judged]
@@ -57,6 +61,8 @@ class Agreement:
             if camera in self.outcasts and ratios[camera] > _SUSPECT and self._tried[camera] > 2 * _ENOUGH:
                 del self.outcasts[camera]
                 _log.warning("camera %s agrees with the others again", self._names[camera])
+        if not self.can_blame:
+            return
         worst = judged[shares.argmin()]
         if ratios[worst] < _OUTCAST and self._tried[worst] > _ENOUGH:
             if worst not in self.outcasts:

@@ -85,6 +85,8 @@ class SelfCalibration:
         self._agreement.count(np.concatenate([part.votes for part in residuals]))
         for part in parts:
             self._was_compared[part.votes[:, 0]] |= len(part.votes) > 1
+        if not self._agreement.can_blame:
+            return
         self._errors.add(parts, self._own, self._agreement.suspect, self._retimer.is_triggered)
         found = self._errors.proven.copy()
         # The clock is that of most cameras, and of two the earlier.
