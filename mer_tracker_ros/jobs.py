@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.errors import InputError, missing_extra
 from mer_tracker_ros.io.atomic import writing_errors
 
 FORMAT_VERSION = 1
@@ -141,7 +141,7 @@ def _on_dask(tasks: list[_Task], scheduler: str) -> Generator[Path, None, None]:
     try:
         import distributed
     except ImportError:
-        raise InputError("a scheduler needs Dask: pip install 'mer_tracker_ros[dask]'") from None
+        raise missing_extra("a scheduler", "dask") from None
     try:
         client = distributed.Client(scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -264,4 +264,4 @@ def test_without_torch_the_command_says_what_to_install(video):
     done = subprocess.run(
         [sys.executable, "-c", code, "track", video, "--tracker=gmae"], capture_output=True, text=True
     )
-    assert done.stderr == "error: the gmae tracker needs torch: pip install 'mer_tracker_ros[train]'\n"
+    assert done.stderr.startswith("error: the gmae tracker needs the train extra: run pip install '.[train]' in")

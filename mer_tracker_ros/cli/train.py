@@ -8,7 +8,7 @@ import typer
 
 from mer_tracker_ros.cli.options import with_shared_options
 from mer_tracker_ros.cli.progress import progress_bars
-from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.errors import missing_extra
 from mer_tracker_ros.learning.settings import TrainSettings
 
 
@@ -25,7 +25,7 @@ def train(
     from rich.progress import TaskID
 
     if not all(map(importlib.util.find_spec, ("torch", "onnxscript", "safetensors"))):
-        raise InputError("training needs more packages: pip install 'mer_tracker_ros[train]'")
+        raise missing_extra("training", "train")
     from mer_tracker_ros.learning.run import run_training
 
     bars = dict[str, TaskID]()

@@ -24,7 +24,7 @@ if ! python3 -c 'import rclpy' 2>/dev/null; then
     export AMENT_PREFIX_PATH=$VIRTUAL_ENV
 fi
 
-# Numba does not notice a change in a kernel's callee, and an install does not notice a deleted file.
+# An install does not notice a deleted file.
 sources=$(find "$repository/mer_tracker_ros" -name '*.py' | sort | xargs -d '\n' cat | cksum)
 [ "$(cat sources 2>/dev/null)" = "$sources" ] || rm -rf install
 echo "$sources" >sources

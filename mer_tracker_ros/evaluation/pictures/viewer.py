@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.errors import InputError, missing_extra
 from mer_tracker_ros.evaluation.pictures.colours import track_colours
 from mer_tracker_ros.evaluation.views import RecordedViews, View
 from mer_tracker_ros.io.tracks.track_arrays import TrackArrays
@@ -65,7 +65,7 @@ def show(tracks: TrackArrays, recording: "Recording | None" = None, speed: float
     try:
         import open3d
     except ImportError as error:
-        raise InputError(f"the viewer needs Open3D ({error}): pip install 'mer_tracker_ros[view]'") from None
+        raise missing_extra(f"Open3D does not load ({error}); the viewer", "view") from None
 
     def vectors(values: np.ndarray) -> Any:
         return open3d.utility.Vector3dVector(np.array(values, np.float64))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mer_tracker_ros.codecs import EventDecoder
-from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.errors import InputError, missing_extra
 from mer_tracker_ros.io.files.decoded import EventArrays
 
 _NS_PER_US = 1000
@@ -109,7 +109,7 @@ class Hdf5Events:
             import h5py
             import hdf5plugin  # noqa: F401  (importing it teaches HDF5 the Blosc compression that DSEC uses)
         except ImportError:
-            raise InputError(f"reading {self._path} needs the hdf5 extra: pip install h5py hdf5plugin") from None
+            raise missing_extra(f"reading {self._path}", "hdf5") from None
         try:
             with h5py.File(self._path, "r", rdcc_nbytes=1 << 24) as file:
                 group = file.get("events", file)

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.errors import missing_extra
 
 if not all(map(find_spec, ("torch", "safetensors"))):
-    raise InputError("the gmae tracker needs torch: pip install 'mer_tracker_ros[train]'")
+    raise missing_extra("the gmae tracker", "train")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from mer_tracker_ros.errors import InputError
+from mer_tracker_ros.errors import InputError, missing_extra
 from mer_tracker_ros.io.atomic import replacing
 from mer_tracker_ros.learning.export import export_network
 from mer_tracker_ros.learning.mer.model import PAPER, SMALL, MerModel, Refiner
@@ -45,7 +45,7 @@ class Mer:
         try:
             from peft import LoraConfig, inject_adapter_in_model
         except ImportError:
-            raise InputError("an adapter needs more packages: pip install 'mer_tracker_ros[train]'") from None
+            raise missing_extra("an adapter", "train") from None
         self.model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.shipped_base().items()})
         inject_adapter_in_model(LoraConfig(r=_RANK, lora_alpha=_LORA_ALPHA, target_modules=_ADAPTED), self.model)
 
