@@ -2,9 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-_Result = TypeVar("_Result")
 
 
 class Halves:
@@ -12,7 +9,7 @@ class Halves:
         """Fewer than `least_rows` are not worth waking the thread for."""
         self._least_rows, self._helper = least_rows, ThreadPoolExecutor(1, "mer-tracker helper")
 
-    def run(self, work: Callable[[int, int], _Result], rows: int) -> list[_Result]:
+    def run[Result](self, work: Callable[[int, int], Result], rows: int) -> list[Result]:
         """`work` takes its first row and its end. It must release the GIL."""
         if rows < self._least_rows:
             return [work(0, rows)]

@@ -6,14 +6,12 @@ import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-
-def kernel(function: _Function, nogil: bool = True, **options: Any) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function, nogil: bool = True, **options: Any) -> Function:
     # No fast-math: with it, a kernel rounds differently when freshly compiled and when loaded from the cache.
     compiled = numba.njit(nogil=nogil, error_model="numpy", **options)(function)
     try:
@@ -22,7 +20,7 @@ def kernel(function: _Function, nogil: bool = True, **options: Any) -> _Function
         compiled._cache._cache_file._source_stamp = _digest(Path(function.__code__.co_filename))
     except RuntimeError:  # neither the package's folder nor the user's cache can be written, as in some containers
         _warn_uncached()
-    return cast(_Function, compiled)
+    return cast(Function, compiled)
 
 
 @functools.cache
@@ -50,16 +48,16 @@ def _warn_uncached() -> None:
     logging.getLogger(__name__).warning("every start will compile; set NUMBA_CACHE_DIR to a folder that can be written")
 
 
-def lean(function: _Function, **options: Any) -> _Function:
+def lean[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Counts no references to arrays, which is slow in loops. It must neither make an array nor be returned one."""
     return kernel(function, _nrt=False, **options)
 
 
-def brief(function: _Function) -> _Function:
+def brief[Function: Callable[..., Any]](function: Function) -> Function:
     """A lean kernel that keeps the GIL, since getting it back from another thread would take longer than it does."""
     return lean(function, nogil=False)
 
 
-def inlined(function: _Function) -> _Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A short lean kernel, which is copied into its callers."""
     return lean(function, forceinline=True)

@@ -6,17 +6,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import TypeVar
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 _MAX_BEGUN, _MAX_AHEAD = 8, 128
 
 
-def read_ahead(items: Iterator[_Item], count: int) -> Generator[_Item, None, None]:
+def read_ahead[Item](items: Iterator[Item], count: int) -> Generator[Item, None, None]:
     """At most `count` items ahead. An executor would do, but its futures cost both threads too much Python."""
-    made, may_go_on = SimpleQueue[tuple[_Item] | BaseException](), SimpleQueue[bool]()
+    made, may_go_on = SimpleQueue[tuple[Item] | BaseException](), SimpleQueue[bool]()
     is_closed = False
 
     def make() -> None:
@@ -44,11 +40,11 @@ def read_ahead(items: Iterator[_Item], count: int) -> Generator[_Item, None, Non
             thread.join()
 
 
-def with_slow_ones_begun(
-    items: Iterable[_Item], is_slow: Callable[[_Item], bool], work: Callable[[_Item], _Result]
-) -> Generator[tuple[_Item, "Future[_Result] | None"], None, None]:
+def with_slow_ones_begun[Item, Result](
+    items: Iterable[Item], is_slow: Callable[[Item], bool], work: Callable[[Item], Result]
+) -> Generator[tuple[Item, Future[Result] | None], None, None]:
     """Each item in its turn. The work on the slow ones has been begun on another thread."""
-    ahead, begun = deque[tuple[_Item, "Future[_Result] | None"]](), 0
+    ahead, begun = deque[tuple[Item, Future[Result] | None]](), 0
     with ThreadPoolExecutor(1, "mer-tracker worker") as pool:
         try:
             for item in items:
@@ -63,5 +59,5 @@ def with_slow_ones_begun(
         yield from ahead
 
 
-def _is_ready(future: "Future[_Result] | None") -> bool:
+def _is_ready[Result](future: Future[Result] | None) -> bool:
     return future is None or future.done()

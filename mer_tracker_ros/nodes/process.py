@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
@@ -30,7 +30,6 @@ NAMESPACE = "mer_tracker"  # unless it is remapped
 running, stopping = threading.Event(), threading.Event()
 nodes: list[Node] = []
 
-_Model = TypeVar("_Model", bound=BaseModel)
 # One parameter file may serve all the nodes, so each lets the others' names pass.
 _KNOWN = {name for model in (Config, *settings.MODELS) for name in model.model_fields}
 _KNOWN |= {"use_sim_time", "start_type_description_service"}
@@ -60,7 +59,9 @@ def new_node(name: str) -> Node:
     return node
 
 
-def declare(node: Node, model: type[_Model], on_change: Callable[[_Model], None] | None = None) -> _Model:
+def declare[Model: BaseModel](
+    node: Node, model: type[Model], on_change: Callable[[Model], None] | None = None
+) -> Model:
     """The model's fields as parameters, which are read-only without `on_change`. ROS has no null, so "" is None."""
     for name, default in model().model_dump(mode="json").items():
         if node.has_parameter(name):
@@ -69,7 +70,7 @@ def declare(node: Node, model: type[_Model], on_change: Callable[[_Model], None]
         descriptor = ParameterDescriptor(description=description, dynamic_typing=True, read_only=on_change is None)
         node.declare_parameter(name, "" if default is None else default, descriptor)
 
-    def read(changed: list[Any]) -> _Model:
+    def read(changed: list[Any]) -> Model:
         given = [*node.get_parameters(list(model.model_fields)), *changed]
         values = {one.name: one.value for one in given if one.name in model.model_fields}
         try:

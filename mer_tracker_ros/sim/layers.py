@@ -60,7 +60,9 @@ class LayeredScene:
             hot_pixels=int(rng.integers(12)),
         )
         self._frames = FrameSpec(
-            rate_hz=rng.choice([20, 30, 30]), exposure_ms=_log_uniform(rng, 1, 15), noise=_log_uniform(rng, 0.004, 0.03)
+            rate_hz=float(rng.choice([20, 30, 30])),
+            exposure_ms=_log_uniform(rng, 1, 15),
+            noise=_log_uniform(rng, 0.004, 0.03),
         )
         still_camera = rng.random() < 0.2
         self._layers = [_Layer(self._texture(), None, self._path(0 if still_camera else self._px_per_s, 0.2))]

@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from mer_tracker_ros.messages import NS_PER_S
 from mer_tracker_ros.sync.measurements import (
@@ -16,8 +15,6 @@ from mer_tracker_ros.sync.measurements import (
     in_order,
 )
 from mer_tracker_ros.tracking.finding.lifting import SAME_MOMENT_NS, Snapshot
-
-_View = TypeVar("_View", FrameView, DepthView)
 
 _KEPT = 4
 _STEPS_NS = NS_PER_S // 8
@@ -76,7 +73,7 @@ class RecentImages:
     def can_lift(self) -> bool:
         return len(self._frames) > 1 or bool(self._depths)
 
-    def nearest(self, t_ns: int) -> Snapshot:
+    def nearest[View: (FrameView, DepthView)](self, t_ns: int) -> Snapshot:
         return self._snapshot(t_ns, lambda after_ns: abs(after_ns) < _MAX_AGE_NS)
 
     def at(self, t_ns: int) -> Snapshot:
@@ -99,7 +96,7 @@ class RecentImages:
         return before, after
 
     def _snapshot(self, t_ns: int, is_usable: Callable[[int], bool]) -> Snapshot:
-        def nearest(recent: dict[int, deque[_View]]) -> dict[int, _View]:
+        def nearest[View: (FrameView, DepthView)](recent: dict[int, deque[View]]) -> dict[int, View]:
             usable = {
                 camera: [view for view in views if is_usable(view.t_ns - t_ns)]
                 for camera, views in sorted(recent.items())

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,8 +11,6 @@ import numpy as np
 from mer_tracker_ros.sync.measurements import PYRAMID_LEVELS, EventView, FrameView, Viewpoint
 from mer_tracker_ros.tracking.finding.lifting import rays_of
 from mer_tracker_ros.tracking.model.views import eye_of, pixels_of
-
-_View = TypeVar("_View", FrameView, EventView)
 
 _MAX_FOCAL_PX, _MAX_WIDTH_PX = 400, 512  # outlines are found at about this resolution
 _MIN_GREY_LEVELS, _MIN_FIRING = 2.5, 50  # the second is of 255
@@ -31,7 +29,9 @@ class Silhouette(NamedTuple):
     viewpoint: Viewpoint
 
 
-def silhouette_of(view: _View, others: Sequence[_View], near_m: float, coarser: int = 0) -> Silhouette | None:
+def silhouette_of[View: (FrameView, EventView)](
+    view: View, others: Sequence[View], near_m: float, coarser: int = 0
+) -> Silhouette | None:
     """What `view` shows that none of the camera's other pictures does. The still world begins `near_m` away."""
     excess = max(view.viewpoint.lens[0] / _MAX_FOCAL_PX, view.viewpoint.width / _MAX_WIDTH_PX)
     level = min(max(math.ceil(math.log2(excess)) + coarser, 0), PYRAMID_LEVELS - 1)

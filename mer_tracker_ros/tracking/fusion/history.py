@@ -3,58 +3,53 @@
 import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from mer_tracker_ros.messages import NS_PER_S
 
 HISTORY_NS = NS_PER_S // 4  # evidence that is later than this is dropped
 _MAX_EDITS = 100
 
-_State = TypeVar("_State")
-_Evidence = TypeVar("_Evidence")
-_Value = TypeVar("_Value")
-
 
 @dataclass(slots=True)
-class _Kept(Generic[_Value]):
+class _Kept[Value]:
     """Most of the history is never read again, so it is edited only where it is."""
 
-    value: _Value
-    edits: tuple[Callable[[_Value], _Value], ...] = ()
+    value: Value
+    edits: tuple[Callable[[Value], Value], ...] = ()
 
-    def edit(self, change: Callable[[_Value], _Value]) -> None:
+    def edit(self, change: Callable[[Value], Value]) -> None:
         self.edits += (change,)
         if len(self.edits) > _MAX_EDITS:  # without evidence, the history does not move on
             self.read()
 
-    def read(self) -> _Value:
+    def read(self) -> Value:
         for change in self.edits:
             self.value = change(self.value)
         self.edits = ()
         return self.value
 
 
-class History(Generic[_State, _Evidence]):
-    def __init__(self, first: _State) -> None:
+class History[State, Evidence]:
+    def __init__(self, first: State) -> None:
         self._times_ns: list[int] = []
-        self._evidence: list[_Kept[_Evidence]] = []
+        self._evidence: list[_Kept[Evidence]] = []
         self._states = [_Kept(first)]  # before each piece of evidence, and after the last
         self._forgotten_ns = -(2**63)
 
     def remembers(self, t_ns: int) -> bool:
         return t_ns >= self._forgotten_ns
 
-    def newest(self) -> _State:
+    def newest(self) -> State:
         return self._states[-1].read()
 
-    def state_at(self, t_ns: int) -> _State:
+    def state_at(self, t_ns: int) -> State:
         """After the evidence up to then."""
         return self._states[bisect.bisect_right(self._times_ns, t_ns)].read()
 
-    def evidence_after(self, t_ns: int) -> list[_Evidence]:
+    def evidence_after(self, t_ns: int) -> list[Evidence]:
         return [kept.read() for kept in self._evidence[bisect.bisect_right(self._times_ns, t_ns) :]]
 
-    def insert(self, t_ns: int, evidence: _Evidence, apply: Callable[[_State, _Evidence], _State]) -> None:
+    def insert(self, t_ns: int, evidence: Evidence, apply: Callable[[State, Evidence], State]) -> None:
         first = bisect.bisect_right(self._times_ns, t_ns)
         self._times_ns.insert(first, t_ns)
         self._evidence.insert(first, _Kept(evidence))
@@ -65,11 +60,11 @@ class History(Generic[_State, _Evidence]):
             self._forgotten_ns = self._times_ns[stale - 1]
             del self._times_ns[:stale], self._evidence[:stale], self._states[:stale]
 
-    def edit_states(self, change: Callable[[_State], _State]) -> None:
+    def edit_states(self, change: Callable[[State], State]) -> None:
         """`change` may be called much later, so what it refers to must not change."""
         for kept in self._states:
             kept.edit(change)
 
-    def edit_evidence(self, change: Callable[[_Evidence], _Evidence]) -> None:
+    def edit_evidence(self, change: Callable[[Evidence], Evidence]) -> None:
         for kept in self._evidence:
             kept.edit(change)

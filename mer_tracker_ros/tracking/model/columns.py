@@ -1,15 +1,13 @@
 """Tables kept as named tuples of arrays, the form that kernels take."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-_Table = TypeVar("_Table", bound=tuple[Any, ...])
 
-
-def joined(first: _Table, second: _Table) -> _Table:
+def joined[Table: tuple[Any, ...]](first: Table, second: Table) -> Table:
     return type(first)(*map(np.concatenate, zip(first, second, strict=True)))
 
 
-def picked(table: _Table, rows: np.ndarray | tuple[np.ndarray | int, ...]) -> _Table:
+def picked[Table: tuple[Any, ...]](table: Table, rows: np.ndarray | tuple[np.ndarray | int, ...]) -> Table:
     return type(table)(*(column[rows] for column in table))

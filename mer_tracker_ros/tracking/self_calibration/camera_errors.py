@@ -76,7 +76,7 @@ class CameraErrors:
             gain[chosen | (size * (1 + self._is_proven) < _LEAST)] = 0
             if suspect is not None and not chosen[suspect].any():
                 gain[(cameras != suspect)[:, None] & ~self._is_proven] = 0
-            self.is_unsettled |= _SUSPECT_GAIN < gain.max() < _SURE_GAIN
+            self.is_unsettled |= _SUSPECT_GAIN < float(gain.max()) < _SURE_GAIN
             if not gain.max() > _MIN_GAIN:
                 break
             chosen.flat[gain.argmax()] = True

@@ -1,7 +1,7 @@
 """Other tools' calibration files, read as they are."""
 
 import re
-import sys
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,6 @@ from mer_tracker_ros.errors import InputError
 from mer_tracker_ros.io.rigs.calibrations import caliscope, kalibr, opencv
 from mer_tracker_ros.io.rigs.calibrations.fields import Calibrated
 from mer_tracker_ros.io.text.yaml_text import read_small_text, read_yaml
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 __all__ = ["Calibrated", "is_calibration", "read_calibration"]
 
