@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 
 .PHONY: demo test test-ros lint
@@ -10,7 +10,7 @@ test: $(VENV)/.installed-dev
 	$(VENV)/bin/pytest
 
 test-ros:
-	bash test/ros/run.sh
+	PYTHON=$(PYTHON) bash test/ros/run.sh
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

@@ -6,10 +6,11 @@ repository=$(cd "$(dirname "$0")/../.." && pwd)
 work=${MER_ROS_WORK:-${XDG_CACHE_HOME:-$HOME/.cache}/mer_tracker_ros/ros-$(cksum <<<"$repository" | cut -d' ' -f1)}
 mkdir -p "$work"
 cd "$work"
+work=$PWD
 
 if ! python3 -c 'import rclpy' 2>/dev/null; then
     wanted=$(cat "$repository"/{requirements-ros.txt,pyproject.toml} | cksum)
-    [ -x venv/bin/pip ] || "${PYTHON:-python3}" -m venv venv
+    [ -x venv/bin/pip ] || (cd "$repository" && "${PYTHON:-python3}" -m venv "$work/venv") # where .python-version holds
     . venv/bin/activate
     if [ "$(cat venv/installed 2>/dev/null)" != "$wanted" ]; then
         pip install --quiet --no-compile -r "$repository/requirements-ros.txt"
