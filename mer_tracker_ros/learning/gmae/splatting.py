@@ -12,6 +12,7 @@ from mer_tracker_ros.learning.gmae.gaussians import Splats, grid
 from mer_tracker_ros.learning.gmae.rasterizer import FLOOR, REACH_SQUARED, draw, draw_backward, shares_at
 
 MAX_ALPHA = 0.99
+_SHARES_AT_ONCE = 2**25  # keeps a GPU busy, in about 2 GB
 
 
 def render(splats: Splats, side: int) -> Tensor:
@@ -26,17 +27,24 @@ def visibility(splats: Splats, points: Tensor) -> Tensor:
     if not points.is_cpu:
         return visibility_plain(splats, points)
     padded = F.pad(points.T, (0, -len(points) % LANES)).contiguous()
-    return torch.from_numpy(shares_at(*(part.detach().numpy() for part in (*_rows(splats), padded)))).T[: len(points)]
+    rows, order = _rows(splats)
+    shares = shares_at(*(part.detach().numpy() for part in (rows.float(), order, padded)))
+    return torch.from_numpy(shares).T[: len(points)]
 
 
 def visibility_plain(splats: Splats, points: Tensor) -> Tensor:
-    order = splats.depth.argsort(stable=True)
-    (x, y), (xx, xy, yy) = splats.centre[order].T, splats.conic[order].T
-    dx, dy = points[:, :1] - x, points[:, 1:] - y
+    shares, order = _shares_from_front(splats, points)
+    return shares[order.argsort()].T
+
+
+def _shares_from_front(splats: Splats, points: Tensor) -> tuple[Tensor, Tensor]:
+    """[..., G, N], and the Gaussians' order in it."""
+    rows, order = _rows(splats)
+    x, y, xx, xy, yy, opacity = rows.take_along_dim(order[..., None], -2)[..., :6].split(1, -1)
+    dx, dy = points[:, 0] - x, points[:, 1] - y
     power = (dx * (xx * dx + 2 * xy * dy) + yy * dy * dy).clamp(max=2 * REACH_SQUARED)
-    alpha = MAX_ALPHA * splats.opacity[order] * ((-0.5 * power).exp() - FLOOR).relu()
-    light = (torch.log1p(-alpha).cumsum(1)).clamp(min=-60).exp() / (1 - alpha)
-    return (alpha * light)[:, order.argsort()]
+    alpha = opacity * ((-0.5 * power).exp() - FLOOR).relu()
+    return alpha * torch.log1p(-alpha).cumsum(-2).clamp(min=-60).exp() / (1 - alpha), order
 
 
 def blended(shares: Tensor, values: Tensor) -> Tensor:
@@ -49,23 +57,26 @@ def render_plain(splats: Splats, side: int) -> Tensor:
     """Every Gaussian at every pixel. The backward pass draws each picture again, to save memory."""
     pixels = grid(side).to(splats.centre)
 
-    def picture(*fields: Tensor) -> Tensor:
-        one = Splats(*fields)
-        return visibility_plain(one, pixels) @ F.pad(one.colour, (0, 1), value=1)
+    def pictures(*fields: Tensor) -> Tensor:
+        some = Splats(*fields)
+        shares, order = _shares_from_front(some, pixels)
+        return shares.mT @ F.pad(some.colour.take_along_dim(order[..., None], -2), (0, 1), value=1)
 
-    pictures = [checkpoint(picture, *fields, use_reentrant=False) for fields in zip(*splats, strict=True)]
-    return torch.stack(pictures).unflatten(1, (side, side))
+    count = max(_SHARES_AT_ONCE // (len(pixels) * splats.depth.shape[-1]), 1)
+    groups = zip(*(field.split(count) for field in splats), strict=True)
+    return torch.cat([checkpoint(pictures, *group, use_reentrant=False) for group in groups]).unflatten(1, (side, side))
 
 
 def render_compiled(splats: Splats, side: int) -> Tensor:
     in_px = splats._replace(centre=(splats.centre + 1) * (side / 2) - 0.5, conic=splats.conic * (2 / side) ** 2)
-    return _Render.apply(*_rows(in_px), side).movedim(1, -1)
+    rows, order = _rows(in_px)
+    return _Render.apply(rows.float(), order, side).movedim(1, -1)
 
 
 def _rows(splats: Splats) -> tuple[Tensor, Tensor]:
     """As the kernels take them, and their order from the front."""
     rows = torch.cat([splats.centre, splats.conic, MAX_ALPHA * splats.opacity[..., None], splats.colour], -1)
-    return rows.float(), splats.depth.detach().argsort(stable=True)
+    return rows, splats.depth.detach().argsort(stable=True)
 
 
 class _Render(torch.autograd.Function):
