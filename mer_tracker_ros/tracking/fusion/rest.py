@@ -24,21 +24,30 @@ def _look(table: PartTable, view: FrameView, motion: Motion, in_place: np.ndarra
 def still_parts(table: PartTable, views: Iterable[FrameView], t_ns: int, motion: Motion) -> np.ndarray:
     """The parts that most of their points and cameras see unchanged where they came to rest."""
     parts, in_place = table.parts, table.parts.resting[table.points.part]
+    is_fresh = np.zeros(len(table.frames_seen), np.bool_)
     for view in views:
         table.frames_seen[view.camera] += 1
+        is_fresh[view.camera] = True
         _look(table, view, motion, in_place, table.frames_seen[view.camera])
-    balance, has_changed = np.zeros(len(parts.resting), np.int64), np.zeros(len(parts.resting), np.bool_)
-    _count_votes(table.looks, table.points.part, balance, has_changed)
-    return np.where(parts.resting, (balance >= 0) | ~has_changed, (balance > 0) & (t_ns > parts.woken_ns))
+    balances, has_changed = np.zeros((2, len(parts.resting)), np.int64), np.zeros(len(parts.resting), np.bool_)
+    _count_votes(table.looks, table.points.part, is_fresh, balances, has_changed)
+    balance, fresh_balance = balances
+    # The other cameras' votes may date from when the part had hardly begun to move.
+    is_back = (balance > 0) & (fresh_balance >= 0) & (t_ns > parts.woken_ns)
+    return np.where(parts.resting, (balance >= 0) | ~has_changed, is_back)
 
 
 @brief
-def _count_votes(looks: RestLooks, part_of: np.ndarray, balance: np.ndarray, has_changed: np.ndarray) -> None:
+def _count_votes(
+    looks: RestLooks, part_of: np.ndarray, is_fresh: np.ndarray, balances: np.ndarray, has_changed: np.ndarray
+) -> None:
+    """The balances are of all cameras, and of the fresh ones."""
     for n in range(len(part_of)):
         watchers = 0
         for camera in range(looks.vote.shape[1]):
             direction = row_of(looks.direction[n], camera)
-            balance[part_of[n]] += looks.vote[n, camera]
+            balances[0, part_of[n]] += looks.vote[n, camera]
+            balances[1, part_of[n]] += looks.vote[n, camera] * is_fresh[camera]
             watchers += dot(direction, direction) > 0
         # One camera alone may only be seeing something pass in front.
         has_changed[part_of[n]] |= votes_for(looks.vote, n, CHANGED) >= (2 if watchers > 1 else 1)
