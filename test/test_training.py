@@ -188,3 +188,12 @@ def test_bad_options_are_refused_before_any_work(tmp_path, capsys, options, caus
     assert stop.value.code == 1
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_more_processes_than_gpus_are_refused(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    with pytest.raises(SystemExit):
+        main(["train", str(tmp_path / "run")])
+    assert "each process needs a GPU" in capsys.readouterr().err

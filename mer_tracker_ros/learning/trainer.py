@@ -70,6 +70,8 @@ def joined_team(device: str) -> Iterator[Team]:
     on_cuda = device != "cpu" and torch.cuda.is_available()
     own = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_cuda else torch.device("cpu")
     if on_cuda:
+        if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > (gpus := torch.cuda.device_count()):
+            raise InputError(f"each process needs a GPU, and there are {gpus}; start fewer, or use --device cpu")
         torch.cuda.set_device(own)
     if not dist.is_torchelastic_launched():
         yield Team(0, 1, own)
