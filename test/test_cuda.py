@@ -1,11 +1,8 @@
 """Training and Video-GMAE on a GPU, against the same work on a CPU."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
+from torchrun import train_in_processes
 
 torch = pytest.importorskip("torch", reason="needs the train extra")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -60,11 +57,8 @@ def test_a_run_that_was_stopped_is_finished_and_exported(name, size, data, tmp_p
 
 @pytest.mark.parametrize("spare", [0, 1])
 def test_torchrun_takes_one_process_for_each_gpu(spare, data, tmp_path):
-    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={torch.cuda.device_count() + spare}"]
-    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command += ["-m", "mer_tracker_ros.cli.main", "train", tmp_path, "--data", data / "gmae", "--method=gmae"]
-    command += ["--clips=2", "--episodes=1", "--batch=4"]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"NCCL_SOCKET_IFNAME": "lo"})
+    options = "--method=gmae", "--clips=2", "--episodes=1", "--batch=4"
+    done = train_in_processes(torch.cuda.device_count() + spare, tmp_path, "--data", data / "gmae", *options)
     assert ("each process needs a GPU" in done.stderr) == bool(spare)
     assert (tmp_path / EXPORTED["gmae"]).is_file() != bool(spare), done.stderr
 

@@ -1,13 +1,11 @@
 """The shared trainer, on a toy model, and BlinkTrack's parts in torch."""
 
 import csv
-import os
-import subprocess
-import sys
 from functools import cache
 
 import numpy as np
 import pytest
+from torchrun import train_in_processes
 
 torch = pytest.importorskip("torch", reason="needs the train extra")
 
@@ -147,11 +145,8 @@ def test_the_paper_size_takes_a_step(data):
 
 
 def test_two_processes_train_and_export_what_torch_computes(tmp_path, data):
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    command += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "mer_tracker_ros.cli.main"]
-    command += ["train", tmp_path, "--data", data, "--clips=2", "--clip-width=96", "--episodes=1", "--batch=4"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run([*command, "--device=cpu"], capture_output=True, text=True, env=environment, timeout=900)
+    options = "--clips=2", "--clip-width=96", "--episodes=1", "--batch=4", "--device=cpu"
+    done = train_in_processes(2, tmp_path, "--data", data, *options)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("image 1/1") == 1
     with (tmp_path / "curves.csv").open() as file:
